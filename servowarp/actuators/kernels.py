@@ -1,0 +1,66 @@
+"""Write a Warp kernel once, and get it in float32 and float64."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import warp as wp
+
+# Warp greets and times each module load on stdout. Keep a level that the user has chosen.
+if not hasattr(wp.config, "log_level"):
+    wp.config.quiet = True
+elif wp.config.log_level == wp.LOG_INFO:
+    wp.config.log_level = wp.LOG_WARNING
+
+PRECISIONS = (wp.float32, wp.float64)
+
+if TYPE_CHECKING:
+    Real: TypeAlias = Any
+    Reals: TypeAlias = Any
+    Reals1D: TypeAlias = Any
+    Reals3D: TypeAlias = Any
+    Ints: TypeAlias = Any
+    Ints1D: TypeAlias = Any
+    Flags: TypeAlias = Any
+    Mask: TypeAlias = Any
+else:
+    Real = Any  # a number in the engine's precision
+    Reals = wp.array2d(dtype=Any)  # (worlds, n)
+    Reals1D = wp.array(dtype=Any)
+    Reals3D = wp.array3d(dtype=Any)
+    Ints = wp.array2d(dtype=wp.int32)
+    Ints1D = wp.array(dtype=wp.int32)
+    Flags = wp.array2d(dtype=wp.bool)
+    Mask = wp.array(dtype=wp.bool)  # (worlds,)
+
+_concrete: dict[int, Callable[[Any], Any]] = {}
+
+
+def generic(annotation: Any, concrete: Callable[[Any], Any]) -> Any:
+    """Teach `kernel` a generic annotation; `concrete` gives its type for one precision."""
+    _concrete[id(annotation)] = concrete
+    return annotation
+
+
+generic(Real, lambda real: real)
+generic(Reals, lambda real: wp.array2d(dtype=real))
+generic(Reals1D, lambda real: wp.array(dtype=real))
+generic(Reals3D, lambda real: wp.array3d(dtype=real))
+
+
+def kernel(function: Callable[..., None]) -> wp.Kernel:
+    """Like `wp.kernel`, with both precisions declared at once so that its module compiles only once."""
+    hints = {name: hint for name, hint in function.__annotations__.items() if id(hint) in _concrete}
+    compiled = wp.kernel(function, enable_backward=False)
+    if hints:
+        for real in PRECISIONS:
+            wp.overload(compiled, {name: _concrete[id(hint)](real) for name, hint in hints.items()})
+    return compiled
+
+
+def bind(compiled: wp.Kernel, dim: int | Sequence[int], *arguments: Any, device: Any) -> Callable[[], None]:
+    """A launch with its arguments packed once. Calling it allocates nothing and can be captured."""
+    packed = wp.launch(compiled, dim=dim, inputs=arguments, device=device, record_cmd=True)
+    if packed is None:  # Warp records nothing for an empty grid
+        return lambda: None
+    packed.arguments = arguments  # the launch holds raw pointers: keep their arrays alive
+    return packed.launch

@@ -1,0 +1,23 @@
+"""The command line: argument parsing and nothing else. Commands import what they need when they run."""
+
+import sys
+
+import typer
+
+from servowarp.errors import ServowarpError
+
+app = typer.Typer(
+    help="Measured servo models for MuJoCo: swap the actuator, fit one, and probe what changes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except ServowarpError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

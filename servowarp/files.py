@@ -1,0 +1,98 @@
+"""Reading files as people save them, and writing files whole or not at all."""
+
+import codecs
+import json
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from servowarp.errors import ServowarpError
+
+DATA = Path(__file__).parent / "data"
+MAX_TEXT_BYTES = 64 * 2**20
+
+
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """The text of a UTF-8, UTF-16 or Windows-1252 file, with no BOM and with plain line ends."""
+    try:
+        if path.stat().st_size > max_bytes:
+            raise ServowarpError(f"{path}: larger than the limit of {max_bytes // 2**20} MiB")
+        raw = path.read_bytes()
+    except OSError as error:
+        raise ServowarpError(f"{path}: cannot be read ({error.strerror})") from None
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if is_utf16 else ["utf-8-sig", "cp1252"]:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise ServowarpError(f"{path}: not a text file; save it as UTF-8")
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    """The keys of a JSON or TOML file."""
+    text = read_text(path)
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+    try:
+        table = json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ServowarpError(f"{path}: not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+    if not isinstance(table, dict):
+        raise ServowarpError(f"{path}: expected keys and values, found a {type(table).__name__}")
+    return table
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise ValueError(f"the key {key!r} is given twice")
+        table[key] = value
+    return table
+
+
+@contextmanager
+def naming(source: Path | str) -> Iterator[None]:
+    """Put the file or key at fault in front of any `ServowarpError` raised inside."""
+    try:
+        yield
+    except ServowarpError as error:
+        if str(error).startswith(f"{source}: "):
+            raise
+        raise ServowarpError(f"{source}: {error}") from None
+
+
+def make_folder(folder: Path) -> None:
+    """Create an output folder. Call it before long work, so that a bad path costs nothing."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ServowarpError(f"{folder}: cannot be used as a folder ({error.strerror})") from None
+    if not os.access(folder, os.W_OK):
+        raise ServowarpError(f"{folder}: no permission to write there")
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Replace `path` in one step, so that a kill leaves the old file or the new one."""
+    make_folder(path.parent)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise ServowarpError(f"{path}: cannot be written ({error.strerror})") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, table: dict[str, Any]) -> None:
+    """Write strict JSON: NaN is refused, since other readers reject it."""
+    write_whole(path, json.dumps(table, indent=1, allow_nan=False, ensure_ascii=False) + "\n")

@@ -1,0 +1,91 @@
+"""A report as a list of blocks, shown in the terminal and as one self-contained HTML page."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import rich.box
+import rich.console
+import rich.table
+from rich.text import Text
+
+from servowarp.files import write_whole
+from servowarp.results import Result
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    warning: bool = False
+    """Warnings are shown in the terminal too."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    labels: int = 1
+    """How many leading columns hold names rather than figures."""
+    in_terminal: bool = True
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    png: bytes
+    caption: str = ""
+
+    @property
+    def address(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+
+
+Block = Heading | Note | Table | Plot
+
+
+def show(blocks: Sequence[Block]) -> None:
+    """Print the tables and warnings. Everything goes through `Text`, so names are never read as markup."""
+    console = rich.console.Console()
+    if not console.is_terminal:
+        console.width = 160
+    for block in blocks:
+        if isinstance(block, Note) and block.warning:
+            console.print(Text(f"warning: {block.text}", style="yellow"))
+        elif isinstance(block, Table) and block.in_terminal:
+            table = rich.table.Table(box=rich.box.SIMPLE_HEAD, collapse_padding=True)
+            for index, column in enumerate(block.columns):
+                table.add_column(
+                    Text(column), justify="left" if index < block.labels else "right", overflow="fold"
+                )
+            for row in block.rows:
+                table.add_row(*map(Text, row))
+            console.print(Text(block.title, style="bold"))
+            console.print(table)
+
+
+def render(title: str, blocks: Sequence[Block], result: Result) -> str:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("servowarp.reports", "."), autoescape=True)
+    return templates.get_template("page.html").render(
+        title=title,
+        blocks=[(type(block).__name__, block) for block in blocks],
+        config=json.dumps(result.config, indent=1, ensure_ascii=False),
+        versions=result.versions,
+    )
+
+
+def publish(title: str, blocks: Sequence[Block], result: Result, out: Path) -> None:
+    """Print the tables, and write `result.json` and `report.html` into `out`."""
+    result.save(out / "result.json")
+    show(blocks)
+    write_whole(out / "report.html", render(title, blocks, result))
+    print(f"Wrote {out / 'result.json'} and {out / 'report.html'}")

@@ -1,0 +1,61 @@
+"""The shared look of plots."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from servowarp.reports.page import Block, Plot
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+
+_STYLE: Any = {
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "grid.color": "#e6eaee",
+    "legend.frameon": False,
+    "text.parse_math": False,  # a "$" in a user's name is text
+}
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+@contextmanager
+def plot(
+    blocks: list[Block],
+    title: str,
+    caption: str = "",
+    *,
+    rows: int = 1,
+    columns: int = 1,
+    height: float = 3.0,
+    **sharing: Any,
+) -> Iterator[list[Any]]:
+    """Yield a flat list of axes, then append the picture to `blocks`. `height` is inches a row."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(10, height * rows), layout="constrained")
+        yield list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=120)
+    blocks.append(Plot(title, png.getvalue(), caption))
+
+
+def log_axis(axes: Any, which: str = "x") -> None:
+    """A logarithmic axis with plain numbers, since the style turns mathematical text off."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")

@@ -1,0 +1,51 @@
+"""The base of every config: immutable, strict about keys, with errors that a person can act on."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from servowarp.errors import ServowarpError, suggest
+
+
+def _refuse_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {value}")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_refuse_booleans)]
+Integer = Annotated[int, BeforeValidator(_refuse_booleans)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+
+
+class Settings(BaseModel):
+    """Keyword-only and frozen. Unknown keys, NaN and infinity raise `ServowarpError`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            # A misspelt key also shows up as a missing one: lead with the misspelling.
+            problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            raise ServowarpError("; ".join(self._explain(problem) for problem in problems[:4])) from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some fields changed."""
+        return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+        if problem["type"] == "extra_forbidden":
+            return f"unknown key {key!r}; {suggest(key, cls.model_fields)}"
+        if problem["type"] == "missing":
+            return f"{key!r} is missing"
+        if problem["type"] == "value_error":
+            message = str(problem["ctx"]["error"])
+        else:
+            message = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, got {problem['input']!r:.60}"
+        return f"{key}: {message}" if key else message
