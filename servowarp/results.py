@@ -14,9 +14,7 @@ FORMAT = 1
 
 
 def library_versions() -> dict[str, str]:
-    return {
-        name: metadata.version(name) for name in ("servowarp", "mujoco", "mujoco-warp", "warp-lang", "numpy")
-    }
+    return {name: metadata.version(name) for name in ("servowarp", "mujoco", "mujoco-warp", "warp-lang", "numpy")}
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """The base of every config: immutable, strict about keys, with errors that a person can act on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from servowarp.errors import ServowarpError, suggest
 
@@ -14,6 +14,13 @@ def _refuse_booleans(value: Any) -> Any:
     return value
 
 
+def _one_or_many(value: Any) -> Any:
+    if isinstance(value, list | tuple) and not value:
+        raise ValueError("the list is empty; name something or leave the key out")
+    return (value,) if isinstance(value, str) else value
+
+
+Names = Annotated[Sequence[str], BeforeValidator(_one_or_many), AfterValidator(tuple)]
 Number = Annotated[float, BeforeValidator(_refuse_booleans)]
 Integer = Annotated[int, BeforeValidator(_refuse_booleans)]
 Positive = Annotated[Number, Field(gt=0)]

@@ -1,0 +1,26 @@
+"""What a servo does, apart from any engine. These names are the interface for actuator plugins."""
+
+from servowarp.actuators.base import Actuator, ActuatorConfig, Bus, Slots
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.joints import Joint
+from servowarp.actuators.kernels import Flags, Mask, Real, Reals, kernel
+from servowarp.actuators.ranges import Ranged, as_range
+from servowarp.actuators.registry import actuator_names, register
+
+__all__ = [
+    "Actuator",
+    "ActuatorConfig",
+    "Battery",
+    "Bus",
+    "Flags",
+    "Joint",
+    "Mask",
+    "Ranged",
+    "Real",
+    "Reals",
+    "Slots",
+    "actuator_names",
+    "as_range",
+    "kernel",
+    "register",
+]

@@ -94,9 +94,7 @@ def drive_motor(servo: Any, kp: Real, error: Real, velocity: Real, supply: Real,
 def dry_friction(servo: Any, motor: Real, external: Real, velocity: Real) -> Real:
     """The most torque that the gearbox's dry friction can hold, given the torques on its two sides."""
     zero = type(motor)(0.0)
-    budget = servo.friction_base + wp.abs(
-        servo.load_friction_external * external - servo.load_friction_motor * motor
-    )
+    budget = servo.friction_base + wp.abs(servo.load_friction_external * external - servo.load_friction_motor * motor)
     if servo.dtheta_stribeck == zero:
         return budget
 

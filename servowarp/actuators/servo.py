@@ -168,9 +168,7 @@ def bundled_firmware() -> dict[str, Firmware]:
 
 def bundled_servos() -> dict[str, list[str]]:
     """Each bundled servo's name and friction models."""
-    models = {
-        name: [m for m in get_args(FrictionModel) if m in family] for name, family in _families().items()
-    }
+    models = {name: [m for m in get_args(FrictionModel) if m in family] for name, family in _families().items()}
     return {name: found for name, found in models.items() if found}
 
 

@@ -64,9 +64,7 @@ def show(blocks: Sequence[Block]) -> None:
         elif isinstance(block, Table) and block.in_terminal:
             table = rich.table.Table(box=rich.box.SIMPLE_HEAD, collapse_padding=True)
             for index, column in enumerate(block.columns):
-                table.add_column(
-                    Text(column), justify="left" if index < block.labels else "right", overflow="fold"
-                )
+                table.add_column(Text(column), justify="left" if index < block.labels else "right", overflow="fold")
             for row in block.rows:
                 table.add_row(*map(Text, row))
             console.print(Text(block.title, style="bold"))

@@ -1,0 +1,137 @@
+"""The BAM servo on a robot: the law gives the torque, and MuJoCo's solver does the sticking."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import mujoco
+import numpy as np
+import warp as wp
+
+from servowarp.actuators import bam_kernels, friction_row
+from servowarp.actuators.base import Actuator, Bus
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.feed import whole_steps
+from servowarp.actuators.joints import Joint, motor_of, replace_passive_terms
+from servowarp.actuators.law import pack_servos
+from servowarp.actuators.ranges import NonNegativeRanged, Range, as_range
+from servowarp.actuators.servo_config import ServoConfig
+from servowarp.actuators.stability import check_stable
+from servowarp.errors import ServowarpError
+
+
+class Bam(ServoConfig):
+    """A measured servo: firmware loop, DC motor, and gearbox friction that depends on load and speed."""
+
+    type: Literal["bam"] = "bam"
+    friction_scale: NonNegativeRanged = 1.0
+    """Times the dry friction budget. A range is drawn each episode."""
+    ensemble: Literal["world", "episode"] | None = None
+    """Draw each world's servo from the ensemble in its file, once or at every reset."""
+    stiff_friction: bool = True
+    """False keeps the XML's soft friction constraint, under which a held joint creeps much faster."""
+
+    def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
+        return BamActuator(self, joints, battery)
+
+
+class BamActuator(Actuator):
+    """`kp` and `friction_scale` are (worlds, joints) arrays that may be changed between steps."""
+
+    writes: tuple[str, ...] = ("dof_frictionloss", "dof_damping")
+    reports_torque = True
+
+    def __init__(self, config: Bam, joints: Sequence[Joint], battery: Battery) -> None:
+        self._config, self._joints = config, joints
+        self.servo, self._kp = config.load()
+        self._members = self.servo.members() if config.ensemble else [self.servo]
+        if not self._members:
+            raise ServowarpError("this servo has no ensemble to draw from; `servowarp fit` writes files that do")
+        if config.ensemble:
+            self.writes += ("dof_armature",)
+        self.usual_voltage = self.servo.firmware.voltage
+        delays = [member.command_delay for member in self._members]
+        self.own_delay = Range(low=min(delays), high=max(delays))
+        self._top_voltage = battery.open_circuit(self.usual_voltage).high
+        self._torque_limit = max(self._top_voltage * member.kt / member.R for member in self._members)
+
+    def prepare(self, spec: mujoco.MjSpec) -> None:
+        for name in (joint.name for joint in self._joints):
+            replace_passive_terms(spec, name, armature=self.servo.armature, damping=self.servo.friction_viscous)
+            motor, joint = motor_of(spec, name), spec.joint(name)
+            motor.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
+            motor.forcerange = -self._torque_limit, self._torque_limit
+            joint.actgravcomp = False
+            # Above zero, so that engines size their buffers for the row.
+            joint.frictionloss = max(self.servo.friction_base, 1e-9)
+            if self._config.stiff_friction:
+                friction_row.stiffen(joint, spec.option.timestep)
+
+    def allocate(self, bus: Bus) -> None:
+        host, config = bus.host, self._config
+        friction_row.refuse_other_solves(host.model)
+        gain_scale = as_range(config.gain_scale, "episode")
+        self._check_stable(bus, self._kp * gain_scale.high)
+        self._bus = bus
+        self.kp = bus.draw("gain", gain_scale, self._kp)
+        self.friction_scale = bus.draw("friction", as_range(config.friction_scale, "episode"))
+        self.servos = pack_servos([member.coefficients() for member in self._members], host.real, host.device)
+        self.member = wp.zeros(bus.shape, dtype=wp.int32, device=host.device)
+        self.firmware_target = bus.array()
+        self._pick = bus.draw(
+            "member", Range(low=0, high=len(self._members) * bool(config.ensemble), per=config.ensemble)
+        )
+        own_lags = [whole_steps(member.command_delay, host.model.opt.timestep) for member in self._members]
+        self._own_lags = wp.array(own_lags, dtype=wp.int32, device=host.device)
+        rows = friction_row.row_constants(host.model, bus.addresses["dof"])
+        self._step = bus.bind(
+            bam_kernels.step,
+            bus.dice.counters.step,
+            host.real(host.model.opt.timestep),
+            self.servos,
+            self.member,
+            self.kp,
+            self.friction_scale,
+            host.real(self._torque_limit),
+            bus.command,
+            bus.position,
+            bus.velocity,
+            bus.readouts.voltage,
+            bus.enabled,
+            *map(host.data, ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity")),
+            host.per_world("dof_invweight0"),
+            wp.array(rows, dtype=host.real, device=host.device),
+            self.firmware_target,
+            host.data("ctrl"),
+            host.per_world("dof_frictionloss"),
+            host.per_world("dof_damping"),
+            bus.readouts.torque,
+            bus.readouts.duty,
+            bus.readouts.current,
+            bus.readouts.friction_budget,
+            bus.readouts.saturated,
+        )
+
+    def _check_stable(self, bus: Bus, kp: float) -> None:
+        ones = np.ones(len(self._joints))
+        check_stable(
+            bus.host.model,
+            bus.addresses["dof"],
+            stiffness=ones * max(member.stiffness(kp, self._top_voltage) for member in self._members),
+            # At the current limit a voltage servo loses its back-EMF damping, never gains more.
+            explicit_damping=max(member.motor_damping(kp) for member in self._members),
+            implicit_damping=0.0,
+            armature=min(member.armature for member in self._members) * as_range(self._config.armature_scale).low,
+        )
+
+    def reset(self, mask: wp.array) -> None:
+        bus, per_world = self._bus, self._bus.host.per_world
+        if self._config.ensemble:
+            lags = self._own_lags, self._config.delay is None, bus.delay_steps
+            bus.bind(
+                bam_kernels.pick_member, mask, self.servos, self._pick, *lags, self.member, per_world("dof_armature")
+            )()
+        fields = per_world("dof_frictionloss"), per_world("dof_damping")
+        bus.bind(bam_kernels.rest, mask, self.servos, self.member, *fields)()
+
+    def step(self) -> None:
+        self._step()

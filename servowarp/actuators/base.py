@@ -1,0 +1,172 @@
+"""What an actuator plugin implements, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import mujoco
+import numpy as np
+import warp as wp
+from numpy.typing import ArrayLike
+from pydantic import field_validator
+
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.dice import Dice
+from servowarp.actuators.joints import Joint
+from servowarp.actuators.kernels import bind
+from servowarp.actuators.ranges import NonNegativeRanged, PositiveRanged, Range, as_range
+from servowarp.settings import Names, Settings
+
+
+class Host(Protocol):
+    """Whatever steps the physics, seen as plain Warp arrays with worlds first."""
+
+    model: mujoco.MjModel
+    worlds: int
+    real: Any
+    """`wp.float32` or `wp.float64`."""
+    device: Any
+
+    def data(self, name: str) -> wp.array:
+        """A live field of `mjData`."""
+
+    def per_world(self, name: str) -> wp.array:
+        """A live field of `mjModel`, with a row of its own for each world."""
+
+
+@wp.struct
+class Slot:
+    """Where one joint lives in each kind of array."""
+
+    column: int  # in targets, and in the arrays of the bus
+    qpos: int
+    dof: int
+    ctrl: int
+    output: int  # in actuator_velocity and actuator_force
+
+
+Slots: Any = wp.array(dtype=Slot)
+
+
+@dataclass(frozen=True)
+class Readouts:
+    """(worlds, joints) arrays of the last physics step; 0 where an actuator has no such quantity."""
+
+    torque: wp.array
+    """N·m from the motor, before friction."""
+    duty: wp.array
+    """Signed PWM fraction."""
+    current: wp.array
+    """A in the winding."""
+    voltage: wp.array
+    """V at the servo, after sag."""
+    friction_budget: wp.array
+    """N·m of dry friction that the joint could hold."""
+    saturated: wp.array
+    """True where a torque, current or PWM limit bound."""
+
+
+@dataclass(frozen=True)
+class Bus:
+    """One group's view of the robot. Its (worlds, joints) arrays are indexed by `Slot.column`."""
+
+    host: Host
+    dice: Dice
+    slots: wp.array
+    """This group's joints, on the device."""
+    addresses: np.ndarray
+    """The same on the host, as in `addresses["dof"]`."""
+    command: wp.array
+    """The target in rad, already clipped and delayed."""
+    position: wp.array
+    """What the encoder reads."""
+    velocity: wp.array
+    """The motor's speed, at the output shaft."""
+    enabled: wp.array
+    """False where the user has switched torque off."""
+    delay_steps: wp.array
+    """(least, most) physics steps. A reset may narrow them for a world."""
+    readouts: Readouts
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(worlds, this group's joints): the usual launch grid and the shape of per-joint state."""
+        return self.host.worlds, len(self.addresses)
+
+    def array(self, values: ArrayLike = 0.0) -> wp.array:
+        """A new array of `shape` in the engine's precision."""
+        filled = np.broadcast_to(np.asarray(values, dtype=float), self.shape)
+        return wp.array(filled, dtype=self.host.real, device=self.host.device)
+
+    def draw(self, stream: str, span: Range, factor: ArrayLike = 1.0) -> wp.array:
+        """An array of `shape` that holds `factor` times a draw from `span`, and is kept redrawn."""
+        return self.dice.draw(stream, span, self.addresses["column"].tolist(), factor)
+
+    def bind(self, kernel: wp.Kernel, *arguments: Any) -> Callable[[], None]:
+        """A launch of `kernel(slots, *arguments)` over `shape`, packed once."""
+        return bind(kernel, self.shape, self.slots, *arguments, device=self.host.device)
+
+
+class Actuator(ABC):
+    """The running side of a plugin: four duties, of which `prepare` and `reset` may be empty."""
+
+    writes: tuple[str, ...] = ()
+    """The `mjModel` fields that it overwrites on its joints, so that randomising those is refused."""
+    usual_voltage: float | None = None
+    """Set it to draw on the battery: `readouts.voltage` then holds the supply."""
+    own_delay: Range | None = None
+    """Used where the config gives no `delay`."""
+    reports_torque: bool = False
+    """If not, the torque readout is the engine's `qfrc_actuator`."""
+
+    def prepare(self, spec: mujoco.MjSpec) -> None:  # noqa: B027
+        """Edit the joints before compilation. Each already has one unlimited motor of gear 1."""
+
+    @abstractmethod
+    def allocate(self, bus: Bus) -> None:
+        """Create per-world state and pack the launches."""
+
+    def reset(self, mask: wp.array) -> None:  # noqa: B027
+        """Clear the state of the worlds where `mask` is true."""
+
+    @abstractmethod
+    def step(self) -> None:
+        """Write `ctrl` for one physics step. It may be captured: launch kernels and do nothing else."""
+
+
+class ActuatorConfig(Settings):
+    """The fields that every actuator has. A plugin subclasses this and gives `type` its registered name."""
+
+    type: str
+    joints: Names | None = None
+    """Whole-name regular expressions. None takes every actuated joint."""
+    delay: NonNegativeRanged | None = None
+    """s from command to servo, rounded to physics steps. A range is redrawn at every physics step."""
+    keep_order: bool = False
+    """Never let a jittering delay hand the servo an older target after a newer one."""
+    armature_scale: PositiveRanged = 1.0
+    """Times the joint's armature. A range is drawn each episode."""
+
+    @field_validator("armature_scale")
+    @classmethod
+    def _not_per_step(cls, value: Any) -> Any:
+        if as_range(value).per == "step":
+            raise ValueError("inertia can be drawn per world or episode, not per step")
+        return value
+
+    @field_validator("delay")
+    @classmethod
+    def _not_log(cls, value: Any) -> Any:
+        if isinstance(value, Range) and value.log:
+            raise ValueError("a delay is uniform over whole steps; remove `log`")
+        return value
+
+    @abstractmethod
+    def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
+        """The actuator for these joints."""
+
+    def resolved(self, folder: Path) -> Self:
+        """The same config with what it reads from files held inline. Paths are relative to `folder`."""
+        return self

@@ -1,0 +1,180 @@
+"""All of a robot's actuators at work on one host."""
+
+from collections.abc import Callable
+
+import mujoco
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.base import Bus, Host, Readouts, Slot, Slots
+from servowarp.actuators.dice import Dice
+from servowarp.actuators.feed import Feed
+from servowarp.actuators.groups import Group, Plan
+from servowarp.actuators.joints import actuators_of, control_address
+from servowarp.actuators.kernels import Flags, Mask, Reals, bind, kernel
+from servowarp.errors import ServowarpError
+
+_INTEGRATORS = ("EULER", "IMPLICITFAST", "IMPLICIT")
+
+
+@kernel
+def _clear(
+    slots: Slots,
+    mask: Mask,
+    enabled: Flags,
+    torque: Reals,
+    duty: Reals,
+    current: Reals,
+    voltage: Reals,
+    friction_budget: Reals,
+    saturated: Flags,
+) -> None:
+    world, column = wp.tid()
+    if mask[world]:
+        zero = torque.dtype(0.0)
+        enabled[world, column] = True
+        torque[world, column] = zero
+        duty[world, column] = zero
+        current[world, column] = zero
+        voltage[world, column] = zero
+        friction_budget[world, column] = zero
+        saturated[world, column] = False
+
+
+@kernel
+def _release(slots: Slots, mask: Mask, ctrl: Reals) -> None:
+    world, joint = wp.tid()
+    if mask[world]:
+        ctrl[world, slots[joint].ctrl] = ctrl.dtype(0.0)
+
+
+@kernel
+def _scale_armature(slots: Slots, mask: Mask, factor: Reals, in_place: bool, dof_armature: Reals) -> None:
+    world, joint = wp.tid()
+    if mask[world]:
+        dof = slots[joint].dof
+        dof_armature[world, dof] = factor[world, joint] * wp.where(
+            in_place, dof_armature[world, dof], factor.dtype(1.0)
+        )
+
+
+@kernel
+def _read_torque(slots: Slots, qfrc_actuator: Reals, torque: Reals) -> None:
+    world, joint = wp.tid()
+    torque[world, slots[joint].column] = qfrc_actuator[world, slots[joint].dof]
+
+
+class Drive:
+    """Write `targets`, then call `step` before each physics step and `reset` with each reset.
+
+    `prefix` is what the host put in front of the plan's joint names when it attached the robot.
+    """
+
+    def __init__(self, plan: Plan, host: Host, seed: int = 0, prefix: str = "") -> None:
+        refuse_options(host.model)
+        self.plan, self.host = plan, host
+        self.dice = Dice(host.worlds, seed, host.real, host.device)
+        self.addresses = _addresses(plan, host.model, prefix)
+        shape = host.worlds, len(plan.joints)
+        self.enabled = wp.ones(shape, dtype=wp.bool, device=host.device)
+        self._readouts = Readouts(
+            *(wp.zeros(shape, dtype=dtype, device=host.device) for dtype in [host.real] * 5 + [wp.bool])
+        )
+        owners = [plan.group_of(column) for column in range(shape[1])]
+        self.feed = Feed(
+            host,
+            self.dice,
+            self.addresses,
+            plan.joints,
+            delays=[group.delay for group in owners],
+            keep_order=[bool(group.config and group.config.keep_order) for group in owners],
+            usual_voltages=[group.actuator.usual_voltage for group in owners],
+            battery=plan.battery,
+            readouts=self._readouts,
+        )
+        self.targets = self.feed.targets
+        self.changes_inertia = any(group.changes_armature for group in plan.groups)
+        """If so, the host must recompute its constants after `reset`."""
+
+        self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
+        slots = wp.array(self.addresses, dtype=Slot, device=host.device)
+        readouts = vars(self._readouts).values()
+        self._after_reset = [bind(_clear, shape, slots, self._mask, self.enabled, *readouts, device=host.device)]
+        self._before_reading: list[Callable[[], None]] = []
+        for group in plan.groups:
+            self._allocate(group)
+
+    def _allocate(self, group: Group) -> None:
+        host, feed, addresses = self.host, self.feed, self.addresses[group.columns]
+        bus = Bus(
+            host=host,
+            dice=self.dice,
+            slots=wp.array(addresses, dtype=Slot, device=host.device),
+            addresses=addresses,
+            command=feed.command,
+            position=feed.position,
+            velocity=feed.velocity,
+            enabled=self.enabled,
+            delay_steps=feed.delay_steps,
+            readouts=self._readouts,
+        )
+        group.actuator.allocate(bus)
+        if group.config:
+            self._after_reset.append(bus.bind(_release, self._mask, host.data("ctrl")))
+        if group.changes_armature:
+            # Always from the nominal value, or from one that the actuator has just written: never compounding.
+            in_place = "dof_armature" in group.actuator.writes
+            nominal = 1.0 if in_place else host.model.dof_armature[addresses["dof"]]
+            if not np.any(nominal):
+                raise ServowarpError("armature_scale would do nothing: these joints have no armature in the XML")
+            factor = bus.draw("armature", group.armature_scale, nominal)
+            self._after_reset.append(
+                bus.bind(_scale_armature, self._mask, factor, in_place, host.per_world("dof_armature"))
+            )
+        if not group.actuator.reports_torque:
+            self._before_reading.append(bus.bind(_read_torque, host.data("qfrc_actuator"), self._readouts.torque))
+
+    @property
+    def readouts(self) -> Readouts:
+        for fill in self._before_reading:
+            fill()
+        return self._readouts
+
+    def reset(self, mask: wp.array) -> None:
+        """Begin a new episode where `mask` is true: redraw, clear all state, and switch torque on."""
+        wp.copy(self._mask, mask)
+        self.dice.reset(self._mask)
+        for group in self.plan.groups:
+            group.actuator.reset(self._mask)
+        for launch in self._after_reset:
+            launch()
+
+    def step(self) -> None:
+        self.dice.step()
+        self.feed.step()
+        for group in self.plan.groups:
+            group.actuator.step()
+
+
+def refuse_options(model: mujoco.MjModel) -> None:
+    integrator = mujoco.mjtIntegrator(model.opt.integrator).name.removeprefix("mjINT_")
+    if integrator not in _INTEGRATORS:
+        raise ServowarpError(
+            f"the {integrator} integrator is not supported, since servos act once a step; "
+            'use integrator="implicitfast" or "Euler"'
+        )
+    for flag in ("actuation", "damper"):
+        if model.opt.disableflags & getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag.upper()}"):
+            raise ServowarpError(f"servos need the {flag} flag, which the model disables; enable it")
+    if model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP:
+        raise ServowarpError("the sleep flag is not supported; disable it")
+
+
+def _addresses(plan: Plan, model: mujoco.MjModel, prefix: str) -> np.ndarray:
+    addresses = np.zeros(len(plan.joints), dtype=Slot.numpy_dtype())  # type: ignore[attr-defined]
+    for column, joint in enumerate(plan.joints):
+        index = model.joint(prefix + joint.name).id
+        actuator = actuators_of(model, index)[0]
+        control, output = control_address(model, actuator), control_address(model, actuator, "actuator_outadr")
+        addresses[column] = column, model.jnt_qposadr[index], model.jnt_dofadr[index], control, output
+    return addresses

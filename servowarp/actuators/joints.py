@@ -1,0 +1,184 @@
+"""The actuated joints of an MJCF: what its XML says of them, and how they are handed to our kernels."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from servowarp.errors import ServowarpError, suggest
+
+Limits = tuple[float, float]
+UNLIMITED: Limits = (-math.inf, math.inf)
+_HINGE, _SLIDE = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
+_ON_JOINT = int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Joint:
+    """An actuated joint as the XML has it. Figures are at the joint, with the gear folded in."""
+
+    name: str
+    damping: float
+    frictionloss: float
+    kp: float | None = None
+    """N·m/rad, or None where the XML's actuator is no position servo."""
+    kv: float = 0.0
+    gear: float = 1.0
+    delay: float = 0.0
+    target_range: Limits = UNLIMITED
+    force_range: Limits = UNLIMITED
+    total_force_range: Limits = UNLIMITED
+    """The joint's own `actuatorfrcrange`."""
+    has_dynamics: bool = False
+    """The XML's actuator filters or integrates its control."""
+    unsupported: str = ""
+    """Why none of our actuators can take this joint, if so."""
+
+
+def actuators_of(model: mujoco.MjModel, joint: int) -> list[int]:
+    """The actuators on a joint, position servos first."""
+    found = np.flatnonzero(np.isin(model.actuator_trntype, _ON_JOINT) & (model.actuator_trnid[:, 0] == joint))
+    return sorted(found.tolist(), key=lambda actuator: not _is_position_servo(model, actuator))
+
+
+def read_joints(model: mujoco.MjModel) -> list[Joint]:
+    """Actuated hinges and slides in the model's joint order; every named hinge if nothing is actuated."""
+    if len(model.actuator_trntype) == 0:
+        chosen = [j for j in range(model.njnt) if model.jnt_type[j] == _HINGE and model.joint(j).name]
+    else:
+        chosen = [j for j in range(model.njnt) if model.jnt_type[j] in (_HINGE, _SLIDE) and actuators_of(model, j)]
+    if not chosen:
+        refuse_other_transmissions(model)
+        raise ServowarpError("the model has no named hinge joint for a servo to drive")
+    return [_read_joint(model, joint) for joint in chosen]
+
+
+def _is_position_servo(model: mujoco.MjModel, actuator: int) -> bool:
+    gain, (offset, stiffness, _) = model.actuator_gainprm[actuator, 0], model.actuator_biasprm[actuator, :3]
+    return bool(
+        model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_FIXED
+        and model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_AFFINE
+        and model.actuator_dyntype[actuator] != mujoco.mjtDyn.mjDYN_INTEGRATOR
+        and gain > 0
+        and offset == 0
+        and math.isclose(gain, -stiffness)
+    )
+
+
+def control_address(model: mujoco.MjModel, actuator: int, table: str = "actuator_ctrladr") -> int:
+    """Newer MuJoCo lets an actuator have several inputs and outputs; before that the id was the address."""
+    return int(getattr(model, table)[actuator]) if hasattr(model, table) else actuator
+
+
+def _limits(limited: bool, ends: Sequence[float], scale: float) -> Limits:
+    low, high = sorted(float(end * scale) for end in ends) if limited else UNLIMITED
+    return low, high
+
+
+def _read_joint(model: mujoco.MjModel, joint: int) -> Joint:
+    dof, actuators = model.jnt_dofadr[joint], actuators_of(model, joint)
+    passive = {
+        "name": model.joint(joint).name,
+        "damping": float(model.dof_damping[dof]),
+        "frictionloss": float(model.dof_frictionloss[dof]),
+        "total_force_range": _limits(model.jnt_actfrclimited[joint], model.jnt_actfrcrange[joint], 1.0),
+    }
+    if not actuators:
+        return Joint(**passive)
+
+    actuator = actuators[0]
+    control, output = control_address(model, actuator), control_address(model, actuator, "actuator_outadr")
+    gear, gain = float(model.actuator_gear[output, 0]), float(model.actuator_gainprm[actuator, 0])
+    control_range = model.actuator_ctrllimited[control], model.actuator_ctrlrange[control]
+    force_range = _limits(model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator], gear)
+    unsupported = ""
+    if model.jnt_type[joint] != _HINGE:
+        unsupported = "it is a slide joint, and servos drive hinges"
+    elif len(actuators) > 1:
+        unsupported = f"it has {len(actuators)} actuators in the XML, and a servo replaces exactly one"
+    elif gear == 0:
+        unsupported = "its actuator has a gear of 0"
+    common = passive | {
+        "gear": gear,
+        "delay": float(model.actuator_delay[actuator]),
+        "has_dynamics": bool(model.actuator_dyntype[actuator] != mujoco.mjtDyn.mjDYN_NONE),
+        "unsupported": unsupported,
+    }
+    if gear and _is_position_servo(model, actuator):
+        kv = -float(model.actuator_biasprm[actuator, 2])
+        target_range = _limits(*control_range, 1 / gear)
+        return Joint(**common, kp=gain * gear**2, kv=kv * gear**2, target_range=target_range, force_range=force_range)
+    if model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE:  # a motor: its control range limits torque
+        low, high = _limits(*control_range, gain * gear)
+        force_range = max(low, force_range[0]), min(high, force_range[1])
+    return Joint(**common, force_range=force_range)
+
+
+def refuse_other_transmissions(model: mujoco.MjModel) -> None:
+    """A request for "all actuated joints" must not quietly leave out a tendon, site or ball actuator."""
+    for actuator, transmission in enumerate(model.actuator_trntype):
+        if transmission not in _ON_JOINT:
+            kind = f"a {mujoco.mjtTrn(transmission).name.removeprefix('mjTRN_').lower()} transmission"
+        elif model.jnt_type[model.actuator_trnid[actuator, 0]] not in (_HINGE, _SLIDE):
+            kind = "a transmission to a ball or free joint"
+        else:
+            continue
+        raise ServowarpError(
+            f"actuator {model.actuator(actuator).name or actuator!r} has {kind}, and servos drive hinge joints only. "
+            "List the hinges under `joints`; the other actuators then keep what the XML says"
+        )
+
+
+def match_names(patterns: Sequence[str], names: Sequence[str], what: str) -> list[int]:
+    """Indices of the names that any pattern matches whole. A pattern that matches nothing is an error."""
+    matched: set[int] = set()
+    for pattern in patterns:
+        try:
+            found = {i for i, name in enumerate(names) if name == pattern or (name and re.fullmatch(pattern, name))}
+        except re.error as error:
+            raise ServowarpError(
+                f"{pattern!r} is not a regular expression ({error}); write '.*' for any text"
+            ) from None
+        if not found:
+            hint = suggest(pattern, filter(None, names))
+            raise ServowarpError(f"the pattern {pattern!r} matches no {what} (it must match a whole name); {hint}")
+        matched |= found
+    return sorted(matched)
+
+
+def convert_to_motors(spec: mujoco.MjSpec, model: mujoco.MjModel, names: Sequence[str]) -> None:
+    """Give each joint one unlimited motor of gear 1, so that `ctrl` is its torque. `model` is `spec` as it was."""
+    dropped_states: list[int] = []
+    for name in names:
+        existing = actuators_of(model, model.joint(name).id)
+        if existing:
+            motor = spec.actuators[existing[0]]
+            first = model.actuator_actadr[existing[0]]
+            dropped_states += range(first, first + model.actuator_actnum[existing[0]])
+        else:
+            motor = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        # The actuator's own inertia and damping reach the joint through the square of the gear.
+        motor.armature *= motor.gear[0] ** 2
+        motor.damping = motor.damping * motor.gear[0] ** 2
+        motor.set_to_motor()
+        motor.gear = [1, 0, 0, 0, 0, 0]
+        motor.inheritrange = motor.delay = motor.nsample = motor.actdim = 0
+        motor.ctrllimited = motor.forcelimited = motor.actlimited = mujoco.mjtLimited.mjLIMITED_FALSE
+        motor.ctrlrange = motor.forcerange = motor.actrange = [0, 0]
+        spec.joint(name).actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
+    for key in spec.keys:
+        key.act = [value for index, value in enumerate(key.act) if index not in dropped_states]
+
+
+def motor_of(spec: mujoco.MjSpec, joint: str) -> mujoco.MjsActuator:
+    return next(motor for motor in spec.actuators if motor.target == joint and int(motor.trntype) in _ON_JOINT)
+
+
+def replace_passive_terms(spec: mujoco.MjSpec, joint: str, *, armature: float, damping: float) -> None:
+    """Put a servo's own rotor inertia and viscous friction in place of the XML's."""
+    motor = motor_of(spec, joint)
+    motor.armature, motor.damping = 0.0, [0.0, 0.0, 0.0]
+    spec.joint(joint).armature, spec.joint(joint).damping = armature, [damping, 0.0, 0.0]

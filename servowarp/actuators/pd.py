@@ -1,0 +1,160 @@
+"""The ideal position PD, equal to MuJoCo's own `position` actuator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import mujoco
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.base import Actuator, ActuatorConfig, Bus, Slots
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.joints import UNLIMITED, Joint
+from servowarp.actuators.kernels import Flags, Mask, Real, Reals, kernel
+from servowarp.actuators.ranges import PositiveRanged, as_range
+from servowarp.actuators.stability import check_stable
+from servowarp.errors import ServowarpError
+from servowarp.settings import NonNegative, Positive
+
+
+class PD(ActuatorConfig):
+    """`torque = clip(kp (target - q) - kv v)`. None keeps the XML's value."""
+
+    type: Literal["pd"] = "pd"
+    kp: Positive | None = None
+    """N·m/rad."""
+    kv: NonNegative | None = None
+    """N·m·s/rad."""
+    torque_limit: Positive | None = None
+    """N·m."""
+    gain_scale: PositiveRanged = 1.0
+    """Times kp. A range is drawn each episode."""
+
+    def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
+        return PDActuator(self, [self._override(joint) for joint in joints])
+
+    def _override(self, joint: Joint) -> Joint:
+        if self.kp is None and joint.kp is None:
+            raise ServowarpError(f"joint {joint.name!r} has no position actuator in the XML; give the PD a `kp`")
+        if self.kp is None and joint.has_dynamics:
+            raise ServowarpError(
+                f"the XML's actuator on {joint.name!r} filters its control, which the PD would drop; "
+                "give the PD a `kp` to replace it, or leave that joint out of `joints`"
+            )
+        joint = replace(joint, kp=self.kp or joint.kp, kv=joint.kv if self.kv is None else self.kv)
+        if self.torque_limit is None:
+            return joint
+        return replace(joint, force_range=(-self.torque_limit, self.torque_limit), total_force_range=UNLIMITED)
+
+
+@wp.func
+def position_servo(kp: Real, kv: Real, error: Real, velocity: Real, low: Real, high: Real, implicit: bool):  # type: ignore[no-untyped-def]
+    """(torque, ctrl, extra joint damping, saturated).
+
+    An implicit integrator treats the native actuator's kv like joint damping, except while its force is
+    clipped. Moving kv into `dof_damping` on the same terms gives the same system.
+    """
+    demand = kp * error - kv * velocity
+    torque = wp.clamp(demand, low, high)
+    saturated = demand <= low or demand >= high
+    if implicit and not saturated:
+        return torque, kp * error, kv, False
+    return torque, torque, type(kv)(0.0), saturated
+
+
+@kernel
+def _step(
+    slots: Slots,
+    command: Reals,
+    position: Reals,
+    velocity: Reals,
+    enabled: Flags,
+    kp: Reals,
+    kv: Reals,
+    limits: Reals,
+    joint_damping: Reals,
+    implicit: bool,
+    # Out:
+    ctrl: Reals,
+    dof_damping: Reals,
+    torque_out: Reals,
+    saturated_out: Flags,
+) -> None:
+    world, joint = wp.tid()
+    slot = slots[joint]
+    error = command[world, slot.column] - position[world, slot.column]
+    speed = velocity[world, slot.column]
+    on = type(error)(wp.where(enabled[world, slot.column], 1.0, 0.0))
+    torque, control, damping, saturated = position_servo(
+        on * kp[world, joint], on * kv[world, joint], error, speed, limits[joint, 0], limits[joint, 1], implicit
+    )
+    # The joint's own limit acts after the actuator's, and leaves the implicit damping in place.
+    total = wp.clamp(torque, limits[joint, 2], limits[joint, 3])
+    ctrl[world, slot.ctrl] = control + (total - torque)
+    dof_damping[world, slot.dof] = joint_damping[world, joint] + damping
+    torque_out[world, slot.column] = total
+    saturated_out[world, slot.column] = saturated or total != torque
+
+
+@kernel
+def _reset(slots: Slots, mask: Mask, joint_damping: Reals, dof_damping: Reals) -> None:
+    world, joint = wp.tid()
+    if mask[world]:
+        dof_damping[world, slots[joint].dof] = joint_damping[world, joint]
+
+
+def is_implicit(model: mujoco.MjModel) -> bool:
+    return bool(model.opt.integrator != mujoco.mjtIntegrator.mjINT_EULER)
+
+
+class PDActuator(Actuator):
+    """`kp`, `kv` and `joint_damping` are (worlds, joints) arrays that may be changed between steps."""
+
+    writes = ("dof_damping",)
+    reports_torque = True
+
+    def __init__(self, config: Any, joints: Sequence[Joint]) -> None:
+        self._config, self._joints = config, joints
+        if len({joint.delay for joint in joints}) > 1 and config.delay is None:
+            raise ServowarpError("the XML gives these joints different delays; put each in a group of its own")
+        self.own_delay = as_range(joints[0].delay)
+
+    def allocate(self, bus: Bus) -> None:
+        host, dofs = bus.host, bus.addresses["dof"]
+        kp, kv = np.array([[joint.kp, joint.kv] for joint in self._joints]).T
+        gain_scale, implicit = as_range(self._config.gain_scale, "episode"), is_implicit(host.model)
+        check_stable(
+            host.model,
+            dofs,
+            stiffness=kp * gain_scale.high,
+            explicit_damping=kv * (not implicit),
+            implicit_damping=kv * implicit,
+            armature=host.model.dof_armature[dofs] * as_range(self._config.armature_scale).low,
+        )
+        self.kp, self.kv = bus.draw("gain", gain_scale, kp), bus.array(kv)
+        self.joint_damping = bus.array(host.model.dof_damping[dofs])
+        limits = [(*joint.force_range, *joint.total_force_range) for joint in self._joints]
+        self._bus = bus
+        self._step = bus.bind(
+            _step,
+            bus.command,
+            bus.position,
+            bus.velocity,
+            bus.enabled,
+            self.kp,
+            self.kv,
+            wp.array(limits, dtype=host.real, device=host.device),
+            self.joint_damping,
+            implicit,
+            host.data("ctrl"),
+            host.per_world("dof_damping"),
+            bus.readouts.torque,
+            bus.readouts.saturated,
+        )
+
+    def reset(self, mask: wp.array) -> None:
+        self._bus.bind(_reset, mask, self.joint_damping, self._bus.host.per_world("dof_damping"))()
+
+    def step(self) -> None:
+        self._step()

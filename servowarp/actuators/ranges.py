@@ -1,0 +1,83 @@
+"""A setting that may be a number, a (low, high) pair, or a `Range` that also says when it is drawn."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, PlainSerializer, PlainValidator, model_validator
+
+from servowarp.settings import Number, Settings
+
+Per = Literal["world", "episode", "step"]
+
+
+class Range(Settings):
+    """A uniform draw between `low` and `high`."""
+
+    low: Number
+    high: Number
+    per: Per | None = None
+    """Drawn once per world, at each reset, or at each physics step. None keeps the field's own habit."""
+    independent: bool = False
+    """One draw for each joint (or body), instead of one for the whole world."""
+    log: bool = False
+    """Uniform in the logarithm."""
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.low > self.high:
+            raise ValueError(f"the range is reversed: write ({self.high:g}, {self.low:g})")
+        if self.log and self.low <= 0:
+            raise ValueError("a log range must be above 0")
+        return self
+
+    @property
+    def is_constant(self) -> bool:
+        return self.low == self.high
+
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
+
+
+def as_range(value: Any, per: Per | None = None) -> Range:
+    """Any spelling as a `Range`; `per` is the habit of the field that holds it."""
+    if isinstance(value, Mapping):
+        value = Range(**value)
+    if isinstance(value, Range):
+        return value.replace(per=value.per or per)
+    if not isinstance(value, list | tuple):
+        value = (value, value)
+    if len(value) != 2:
+        raise ValueError(f"expected a number or a (low, high) pair, got {len(value)} values")
+    try:
+        return Range(low=value[0], high=value[1], per=per)
+    except ValueError as error:
+        raise ValueError(str(error).split("; high:")[0].removeprefix("low: ").removeprefix("high: ")) from None
+
+
+def _keep_spelling(value: Any) -> Any:
+    checked = as_range(value)
+    if isinstance(value, Mapping | Range):
+        return checked
+    return (checked.low, checked.high) if isinstance(value, list | tuple) else checked.low
+
+
+def _spell(value: Any) -> Any:
+    return value.model_dump() if isinstance(value, Range) else value
+
+
+def _positive(value: Any) -> Any:
+    if as_range(value).low <= 0:
+        raise ValueError(f"must be above 0, got {as_range(value).low:g}")
+    return value
+
+
+def _non_negative(value: Any) -> Any:
+    if as_range(value).low < 0:
+        raise ValueError(f"must not be negative, got {as_range(value).low:g}")
+    return value
+
+
+Ranged = Annotated[float | tuple[float, float] | Range, PlainValidator(_keep_spelling), PlainSerializer(_spell)]
+PositiveRanged = Annotated[Ranged, AfterValidator(_positive)]
+NonNegativeRanged = Annotated[Ranged, AfterValidator(_non_negative)]

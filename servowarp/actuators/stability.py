@@ -1,0 +1,53 @@
+"""Refuse gains that the time step cannot integrate."""
+
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from servowarp.errors import ServowarpError
+
+
+def check_stable(
+    model: mujoco.MjModel,
+    dofs: np.ndarray,
+    *,
+    stiffness: ArrayLike,
+    explicit_damping: ArrayLike,
+    implicit_damping: ArrayLike,
+    armature: ArrayLike,
+) -> None:
+    """Semi-implicit Euler is stable while `4 M + 2 dt (implicit - explicit) - dt² K` is positive definite.
+
+    M is the inertia that these DOFs feel in the default pose, with `armature` on them and all else free.
+    `implicit_damping` is on top of the joints' own.
+    """
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_tendon(model, data)
+    mujoco.mj_makeM(model, data)
+    mujoco.mj_factorM(model, data)
+    mobility = np.zeros((len(dofs), model.nv))
+    mujoco.mj_solveM(model, data, mobility, np.eye(model.nv)[dofs])
+    inertia = np.linalg.inv(mobility[:, dofs]) + np.diag(np.asarray(armature) - model.dof_armature[dofs])
+
+    explicit_joint_damping = model.opt.integrator == mujoco.mjtIntegrator.mjINT_EULER and (
+        model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_EULERDAMP
+    )
+    own = model.dof_damping[dofs] * (-1 if explicit_joint_damping else 1)
+    damping = own + np.asarray(implicit_damping) - np.asarray(explicit_damping)
+
+    def weakest_mode(dt: float) -> tuple[float, int]:
+        values, modes = np.linalg.eigh(4 * inertia + np.diag(2 * dt * damping - dt**2 * np.asarray(stiffness)))
+        return values[0], int(np.abs(modes[:, 0]).argmax())
+
+    margin, joint = weakest_mode(model.opt.timestep)
+    if margin > 0:
+        return
+    smaller = (model.opt.timestep / 2**halvings for halvings in range(1, 40))
+    stable = next((dt for dt in smaller if weakest_mode(dt)[0] > 0), 0.0)
+    raise ServowarpError(
+        f"joint {model.joint(model.dof_jntid[dofs[joint]]).name!r} would be unstable: its gains are too high for "
+        f"its inertia at a timestep of {model.opt.timestep:g} s. Use a timestep of {stable:.3g} s or less, "
+        "lower the gain, or add armature"
+    )

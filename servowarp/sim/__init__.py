@@ -1,0 +1,1 @@
+"""A batch of robots under our actuators, on either engine."""

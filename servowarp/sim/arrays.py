@@ -1,0 +1,79 @@
+"""Getting the user's NumPy, torch or Warp values into our arrays."""
+
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.kernels import Mask, Reals, kernel
+from servowarp.errors import ServowarpError
+
+
+@kernel
+def copy_worlds(mask: Mask, wanted: bool, source: Reals, destination: Reals) -> None:
+    """Copy the rows where `mask` equals `wanted`. A source of one row serves every world."""
+    world = wp.tid()
+    if mask[world] == wanted:
+        row = world % source.shape[0]
+        for i in range(destination.shape[1]):
+            destination[world, i] = source[row, i]
+
+
+def on_gpu(values: Any) -> bool:
+    return bool(values.device.is_cuda if isinstance(values, wp.array) else getattr(values, "is_cuda", False))
+
+
+def to_numpy(values: Any, what: str) -> np.ndarray:
+    if isinstance(values, wp.array):
+        return values.numpy()
+    if hasattr(values, "detach"):  # torch, without importing it
+        return values.detach().cpu().numpy()
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise ServowarpError(f"{what} must be a rectangular array of numbers") from None
+
+
+def load(destination: wp.array, values: Any, what: str) -> None:
+    """Fill `destination` from (worlds, n) values, or from one row of n for all worlds.
+
+    Values on the host must be finite. Values on the GPU stay there, and so are not looked at.
+    """
+    worlds, width = destination.shape
+    if on_gpu(values) and tuple(values.shape) == (worlds, width):
+        source = values if isinstance(values, wp.array) else wp.from_torch(values.detach())
+        if source.dtype == destination.dtype:
+            wp.copy(destination, source)
+        else:
+            wp.utils.array_cast(source.contiguous(), destination)
+        return
+    array = to_numpy(values, what)
+    if array.shape not in ((worlds, width), (1, width), (width,)):
+        raise ServowarpError(f"{what} must have shape ({worlds}, {width}) or ({width},), got {array.shape}")
+    if array.dtype.kind not in "fiu":
+        raise ServowarpError(f"{what} must be numbers, got {array.dtype}")
+    if not np.isfinite(array).all():
+        world, column = np.argwhere(~np.isfinite(np.atleast_2d(array)))[0]
+        raise ServowarpError(f"{what} hold NaN or infinity, first in world {world}, column {column}")
+    if destination.device.is_cpu:
+        destination.numpy()[:] = array
+    else:
+        destination.assign(np.broadcast_to(array, (worlds, width)))
+
+
+def load_mask(mask: wp.array, worlds: Any) -> None:
+    """Fill `mask` from None (all), one boolean per world, or world indices."""
+    if worlds is None:
+        mask.fill_(True)
+        return
+    if isinstance(worlds, wp.array) and worlds.dtype == wp.bool and worlds.shape == mask.shape:
+        wp.copy(mask, worlds)
+        return
+    chosen, count = np.atleast_1d(to_numpy(worlds, "worlds")), len(mask)
+    if chosen.dtype != bool:
+        if chosen.size and (chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= count):
+            raise ServowarpError(f"world indices must be whole numbers from 0 to {count - 1}")
+        chosen = np.isin(np.arange(count), chosen)
+    if chosen.shape != (count,):
+        raise ServowarpError(f"a mask of worlds must have shape ({count},), got {chosen.shape}")
+    mask.assign(chosen)

@@ -1,0 +1,126 @@
+"""`SimConfig`: everything that defines a simulation, from Python or from a TOML file."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+
+from servowarp.actuators.base import ActuatorConfig
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.registry import actuator_class, parse_actuator
+from servowarp.actuators.servo import load_servo
+from servowarp.errors import ServowarpError
+from servowarp.files import DATA, naming, read_table
+from servowarp.settings import Integer, Positive, Settings
+from servowarp.sim.feet import Feet
+from servowarp.sim.randomize import Randomize
+from servowarp.sim.robot import BUNDLED_ROBOTS
+
+MAX_WORLDS = 262_144
+MAX_SUBSTEPS = 1_000
+
+
+def _parse_actuators(value: Any) -> str | tuple[ActuatorConfig, ...]:
+    if isinstance(value, str):
+        actuator_class(value)
+        return value
+    if not isinstance(value, list | tuple):
+        return (parse_actuator(value),)
+    groups = []
+    for number, group in enumerate(value, start=1):
+        with naming(f"group {number}"):
+            groups.append(parse_actuator(group))
+    return tuple(groups)
+
+
+def _spell_actuators(value: str | Sequence[ActuatorConfig]) -> Any:
+    return value if isinstance(value, str) else [group.model_dump(mode="json") for group in value]
+
+
+class SimConfig(Settings):
+    robot: Annotated[str | Path, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)] = "microduck"
+    """A bundled robot's name, or the path of an MJCF file."""
+    actuator: Annotated[
+        str | ActuatorConfig | Sequence[ActuatorConfig],
+        PlainValidator(_parse_actuators),
+        PlainSerializer(_spell_actuators),
+    ] = "pd"
+    """A registered name (which takes the robot's preset for it), one config, or one for each group of joints."""
+    battery: Battery | None = None
+    """None takes the preset's, or else gives each servo its usual voltage with no sag."""
+    worlds: Annotated[Integer, Field(ge=1, le=MAX_WORLDS)] = 1
+    engine: Literal["auto", "mujoco", "mjwarp"] = "auto"
+    seed: Annotated[Integer, Field(ge=0)] = 0
+    timestep: Annotated[Positive, Field(ge=1e-6, le=1)] | None = None
+    """s of one physics step. None keeps the XML's."""
+    substeps: Annotated[Integer, Field(ge=1, le=MAX_SUBSTEPS)] | None = None
+    """Physics steps in a control step. None takes as many as come nearest to 0.02 s."""
+    integrator: Literal["euler", "implicitfast", "implicit"] | None = None
+    """None keeps the XML's."""
+    keyframe: str | None = None
+    """The pose after a reset. None takes "home", else the first keyframe; "default" is the model's own pose."""
+    feet: Feet | None = None
+    """Foot contact sensing, read through `Sim.feet`."""
+    randomize: Sequence[Randomize] = ()
+    """Variation of the robot's own figures. The actuator's and the battery's are in their configs."""
+    max_contacts: Annotated[Integer, Field(ge=1, le=4096)] | None = None
+    """mjwarp: room for contacts in each world. None estimates it from the model."""
+    graph: bool = True
+    """mjwarp: replay each control step as one captured graph."""
+    threads: Annotated[Integer, Field(ge=1, le=1024)] | None = None
+    """mujoco: None uses every core."""
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a TOML or JSON file. Paths in it are relative to the file."""
+        path = Path(path)
+        with naming(path):
+            return cls(**read_table(path)).anchored(path.parent)
+
+    def anchored(self, folder: Path) -> Self:
+        """The same config, free of the working directory: the robot's path absolute, servo files read in."""
+        changes: dict[str, Any] = {}
+        if self.robot not in BUNDLED_ROBOTS:
+            changes["robot"] = (folder / Path(self.robot).expanduser()).resolve()
+        if not isinstance(self.actuator, str):
+            with naming("actuator"):
+                changes["actuator"] = [group.resolved(folder) for group in self.groups]
+        return self.replace(**changes)
+
+    def with_preset(self, servo: str | None = None) -> Self:
+        """Spell out an actuator that is given by name. `servo` replaces the preset's, if it has use for one."""
+        if not isinstance(self.actuator, str):
+            return self
+        config_class = actuator_class(self.actuator)
+        preset = _presets(str(self.robot)).get(self.actuator, {})
+        fields = preset.get("actuator", {})
+        if "servo" in config_class.model_fields:
+            if servo is not None:
+                # A preset's gain and battery suit its own kind of servo only.
+                if load_servo(servo).actuator != fields.get("servo"):
+                    preset, fields = {}, {}
+                fields = fields | {"servo": servo, "model": None}
+            elif "servo" not in fields and config_class.model_fields["servo"].is_required():
+                raise ServowarpError(
+                    f"actuator {self.actuator!r} needs a servo on this robot: pass --servo NAME, or write an "
+                    f'[[actuator]] table with type = "{self.actuator}" and servo = "NAME"'
+                )
+        with naming(f"actuator {self.actuator!r}"):
+            return self.replace(actuator=config_class(**fields), battery=self.battery or preset.get("battery"))
+
+    def resolved(self) -> Self:
+        """With nothing left to look up but the robot's file."""
+        return self.with_preset().anchored(Path.cwd())
+
+    @property
+    def groups(self) -> tuple[ActuatorConfig, ...]:
+        groups: Any = self.with_preset().actuator
+        return tuple(groups)
+
+
+def _presets(robot: str) -> dict[str, Any]:
+    if robot not in BUNDLED_ROBOTS:
+        return {}
+    return tomllib.loads((DATA / "presets" / f"{robot}.toml").read_text("utf-8"))

@@ -1,0 +1,43 @@
+"""What `Sim` needs of a physics engine, and the choice between the two."""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Protocol
+
+import warp as wp
+
+from servowarp.actuators.base import Host
+from servowarp.errors import ServowarpError
+
+
+class Engine(Host, Protocol):
+    """Arrays are flattened to (worlds, n): `xpos` is (worlds, 3 * nbody)."""
+
+    def step(self) -> None:
+        """One physics step of every world."""
+
+    def run(self, control_step: Callable[[], None]) -> None:
+        """Call `control_step`, or replay its captured graph."""
+
+    def clear(self, mask: wp.array) -> None:
+        """Put the masked worlds in the model's default state."""
+
+    def refresh(self, mask: wp.array, constants: bool) -> None:
+        """Bring the masked worlds' derived fields up to date, and with `constants` their inertial constants."""
+
+    def flag_trouble(self, status: wp.array) -> None:
+        """Add to each world's `Trouble` bits what the engine has noticed."""
+
+
+def choose_engine(requested: str) -> tuple[str, str]:
+    """The engine's name, and the reason for it."""
+    has_batch = importlib.util.find_spec("mujoco.batch") is not None
+    if requested == "mujoco" and not has_batch:
+        raise ServowarpError('the mujoco engine needs MuJoCo 3.17 or newer; upgrade it, or use engine = "mjwarp"')
+    if requested != "auto":
+        return requested, "as asked"
+    if wp.is_cuda_available():
+        return "mjwarp", "a CUDA GPU was found"
+    if has_batch:
+        return "mujoco", "no CUDA GPU was found"
+    return "mjwarp", "this MuJoCo has no mujoco.batch, which came in 3.17; on a CPU that engine is faster"

@@ -1,0 +1,61 @@
+"""Worlds whose results cannot be trusted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.kernels import Ints1D, Reals, kernel
+
+DIVERGED, OVERFLOWED, BAD_TARGET = 1, 2, 4
+_HUGE = 1e10  # MuJoCo's own bound on a sane state
+
+
+@dataclass(frozen=True)
+class Health:
+    """One boolean per world; each stays set until that world is reset."""
+
+    diverged: np.ndarray
+    """Its state became NaN or huge. The mujoco engine has then put it back in the default pose."""
+    overflowed: np.ndarray
+    """Contacts or constraints were dropped for lack of room."""
+    bad_target: np.ndarray
+    """A NaN or infinite target came from GPU memory, and the previous one was kept."""
+
+    @classmethod
+    def from_status(cls, status: np.ndarray) -> "Health":
+        return cls(*((status & bit) != 0 for bit in (DIVERGED, OVERFLOWED, BAD_TARGET)))
+
+    @property
+    def ok(self) -> np.ndarray:
+        return ~(self.diverged | self.overflowed | self.bad_target)
+
+    def __str__(self) -> str:
+        counts = (
+            (self.diverged.sum(), "diverged (try a smaller timestep)"),
+            (self.overflowed.sum(), "ran out of room for contacts (raise max_contacts, or the XML's memory)"),
+            (self.bad_target.sum(), "got a NaN target"),
+        )
+        return "; ".join(f"{n} of {len(self.ok)} worlds {what}" for n, what in counts if n) or "all worlds are sound"
+
+
+@kernel
+def flag_bad_state(qpos: Reals, qvel: Reals, status: Ints1D) -> None:
+    world = wp.tid()
+    size = qpos.dtype(0.0)
+    for i in range(qpos.shape[1]):
+        size += wp.abs(qpos[world, i])
+    for i in range(qvel.shape[1]):
+        size += wp.abs(qvel[world, i])
+    if not (size < qpos.dtype(_HUGE)):
+        status[world] = status[world] | DIVERGED
+
+
+@kernel
+def accept_targets(given: Reals, targets: Reals, status: Ints1D) -> None:
+    world = wp.tid()
+    for joint in range(targets.shape[1]):
+        if wp.isfinite(given[world, joint]):
+            targets[world, joint] = given[world, joint]
+        else:
+            status[world] = status[world] | BAD_TARGET

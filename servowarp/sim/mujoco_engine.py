@@ -1,0 +1,88 @@
+"""C MuJoCo on all cores, through `mujoco.batch`. Warp works on its memory without a copy."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import mujoco
+import mujoco.batch
+import numpy as np
+import warp as wp
+
+from servowarp.sim.health import DIVERGED, OVERFLOWED
+
+_WARNING = mujoco.mjtWarning
+_OVERFLOWS = [int(_WARNING.mjWARN_CONTACTFULL), int(_WARNING.mjWARN_CNSTRFULL)]
+_BLOW_UPS = [int(getattr(_WARNING, f"mjWARN_BAD{what}")) for what in ("QPOS", "QVEL", "QACC", "CTRL")]
+
+
+class MujocoEngine:
+    real = wp.float64
+
+    def __init__(self, model: mujoco.MjModel, worlds: int, threads: int | None) -> None:
+        self.model, self.worlds, self.device = model, worlds, wp.get_device("cpu")
+        self.batch = mujoco.batch.Batch(model, worlds, threads or 0)
+        self._errors = np.zeros(worlds, dtype=np.int32)
+
+    def data(self, name: str) -> wp.array:
+        return _share(self.batch.bind(name))
+
+    def per_world(self, name: str) -> wp.array:
+        return _share(self.batch.expand(name))
+
+    def step(self) -> None:
+        try:
+            self.batch.step()
+        except mujoco.batch.SimulationError as error:
+            self._record(error)
+
+    def run(self, control_step: Callable[[], None]) -> None:
+        with _quiet():
+            control_step()
+
+    def clear(self, mask: wp.array) -> None:
+        self.batch.reset(np.flatnonzero(mask.numpy()), stage=mujoco.mjtStage.mjSTAGE_NONE)
+        self._errors[mask.numpy()] = 0
+
+    def refresh(self, mask: wp.array, constants: bool) -> None:
+        worlds = np.flatnonzero(mask.numpy())
+        with _quiet():
+            if constants:
+                self.batch.set_const(worlds)
+            try:
+                self.batch.forward(worlds)
+            except mujoco.batch.SimulationError as error:
+                self._record(error)
+
+    def _record(self, error: mujoco.batch.SimulationError) -> None:
+        """The failed worlds keep their last state, and the others have run."""
+        for world in error.ids:
+            message = self.batch.error(world).lower()
+            self._errors[world] |= OVERFLOWED if "memory" in message or "overflow" in message else DIVERGED
+
+    def flag_trouble(self, status: wp.array) -> None:
+        counts = self.batch.warning[:, :, 1]
+        if counts.any() or self._errors.any():
+            warned = DIVERGED * counts[:, _BLOW_UPS].any(axis=1) | OVERFLOWED * counts[:, _OVERFLOWS].any(axis=1)
+            status.numpy()[:] |= self._errors | warned.astype(np.int32)
+
+
+def _share(array: np.ndarray) -> wp.array:
+    """From the pointer, since Warp would otherwise be free to copy in silence."""
+    rows = array.reshape(len(array), array[0].size)
+    if rows.dtype != np.float64:
+        raise TypeError(f"only fields of real numbers can be shared, not {rows.dtype}")
+    shared = wp.array(ptr=array.ctypes.data, dtype=wp.float64, shape=rows.shape, strides=rows.strides, device="cpu")
+    shared.owner_array = array
+    return shared
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hold back MuJoCo's line per troubled world, and its log file. `Sim.health` reports them instead."""
+    before, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
+    silent.logto_console = silent.logto_file = False
+    silent.set()
+    try:
+        yield
+    finally:
+        before.set()

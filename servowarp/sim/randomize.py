@@ -1,0 +1,122 @@
+"""Variation of the robot's own figures: mass, centre of mass, and friction."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, Self
+
+import mujoco
+import numpy as np
+import warp as wp
+from pydantic import model_validator
+
+from servowarp.actuators.drive import Drive
+from servowarp.actuators.joints import match_names
+from servowarp.actuators.kernels import Ints1D, Mask, Reals, Reals1D, bind, kernel
+from servowarp.actuators.ranges import Ranged, as_range
+from servowarp.errors import ServowarpError
+from servowarp.settings import Names, Settings
+
+# Each quantity: the kind of object that has it, and the fields with the components that change.
+_QUANTITIES: dict[str, tuple[str, dict[str, list[int]]]] = {
+    "mass": ("body", {"body_mass": [0], "body_inertia": [0, 1, 2]}),
+    "com": ("body", {"body_ipos": [0, 1, 2]}),
+    "friction": ("geom", {"geom_friction": [0]}),
+    "damping": ("joint", {"dof_damping": [0]}),
+    "frictionloss": ("joint", {"dof_frictionloss": [0]}),
+}
+
+
+class Randomize(Settings):
+    quantity: Literal["mass", "com", "friction", "damping", "frictionloss"]
+    """Of bodies: mass (inertia with it) or com. Of geoms: sliding friction. Of joints: damping or frictionloss."""
+    names: Names
+    """Whole-name regular expressions."""
+    by: Ranged
+    """A factor on the XML's value; for com, metres added along each axis. A range is drawn each episode."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        span = as_range(self.by)
+        if span.per == "step":
+            raise ValueError("by: the robot's figures can be drawn per world or episode, not per step")
+        if (self.quantity == "mass" and span.low <= 0) or (self.quantity != "com" and span.low < 0):
+            raise ValueError(f"by: a factor on {self.quantity} cannot be {span.low:g}")
+        return self
+
+
+@kernel
+def _apply(
+    mask: Mask, cells: Ints1D, sources: Ints1D, base: Reals1D, weight: Reals1D, draws: Reals, field: Reals
+) -> None:
+    world, i = wp.tid()
+    if mask[world]:
+        field[world, cells[i]] = base[i] + weight[i] * draws[world, sources[i]]
+
+
+class Randomizer:
+    """Writes `nominal * draw` or `nominal + draw` at each reset, so that nothing compounds."""
+
+    def __init__(self, items: Sequence[Randomize], drive: Drive, mask: wp.array) -> None:
+        self._drive, self._mask = drive, mask
+        self._launches: list[Callable[[], None]] = []
+        self._owners: dict[tuple[str, int], str] = {}
+        self.changes_inertia = False
+        self.com_weights: dict[int, wp.array] = {}
+        """By position in `randomize`: ones that multiply a com offset, for a curriculum to change."""
+        for group in drive.plan.groups:
+            fields = {*group.actuator.writes, *["dof_armature"] * group.changes_armature}
+            owner = f"the {group.config.type} actuator (use its own settings instead)" if group.config else ""
+            for dof in drive.addresses["dof"][group.columns]:
+                self._owners |= {(field, int(dof)): owner for field in fields}
+        for number, item in enumerate(items):
+            self._add(number, item)
+
+    def owned(self, field: str, width: int) -> np.ndarray:
+        """Which cells of a flattened field an actuator or a randomisation writes."""
+        return np.array([(field, cell) in self._owners for cell in range(width)], dtype=bool)
+
+    def refuse_owned(self, field: str, cells: Sequence[int]) -> None:
+        for cell in cells:
+            if (field, cell) in self._owners:
+                raise ServowarpError(f"{field}[{cell}] would be overwritten by {self._owners[field, cell]}")
+
+    def _add(self, number: int, item: Randomize) -> None:
+        host, span, is_offset = self._drive.host, as_range(item.by, "episode"), item.quantity == "com"
+        kind, fields = _QUANTITIES[item.quantity]
+        objects = _find(host.model, kind, item.names)
+        if span.is_constant and span.low == (0 if is_offset else 1):
+            return
+        axes = 3 if is_offset else 1
+        keys = [(index if span.independent else 0) * axes + axis for index in objects for axis in range(axes)]
+        draws = self._drive.dice.draw(f"{item.quantity} {item.names}", span.replace(independent=True), keys)
+        self.changes_inertia |= kind == "body"
+        for field, components in fields.items():
+            nominal = getattr(host.model, field)
+            width = nominal[0].size
+            cells = [index * width + component for index in objects for component in components]
+            sources = [i * axes + component % axes for i in range(len(objects)) for component in components]
+            values = nominal.ravel()[cells]
+            if not is_offset and not values.any():
+                raise ServowarpError(f"randomising {item.quantity} of {list(item.names)} would do nothing: it is 0")
+            self.refuse_owned(field, cells)
+            self._owners |= {(field, cell): f"randomize entry {number + 1}" for cell in cells}
+            reals = (values, np.ones_like(values)) if is_offset else (np.zeros_like(values), values)
+            base, weight = (wp.array(real, dtype=host.real, device=host.device) for real in reals)
+            if is_offset:
+                self.com_weights[number] = weight
+            indices = (wp.array(ints, dtype=wp.int32, device=host.device) for ints in (cells, sources))
+            arguments = self._mask, *indices, base, weight, draws, host.per_world(field)
+            self._launches.append(bind(_apply, (host.worlds, len(cells)), *arguments, device=host.device))
+
+    def reset(self) -> None:
+        for launch in self._launches:
+            launch()
+
+
+def _find(model: mujoco.MjModel, kind: str, patterns: Sequence[str]) -> list[int]:
+    """Bodies, geoms, or the DOFs of joints."""
+    count = {"body": model.nbody, "geom": model.ngeom, "joint": model.njnt}[kind]
+    names = [getattr(model, kind)(index).name for index in range(count)]
+    if kind == "body":
+        names[0] = ""  # the world has no mass to vary
+    found = match_names(patterns, names, kind)
+    return np.flatnonzero(np.isin(model.dof_jntid, found)).tolist() if kind == "joint" else found

@@ -1,0 +1,231 @@
+"""`Sim`: many worlds of one robot, stepped by position targets."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import mujoco
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.base import Readouts
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.drive import Drive, refuse_options
+from servowarp.actuators.groups import compile_spec, prepare
+from servowarp.actuators.kernels import Ints1D, Mask, bind, kernel
+from servowarp.errors import ServowarpError, suggest
+from servowarp.files import naming
+from servowarp.sim import arrays, health, robot
+from servowarp.sim.config import MAX_SUBSTEPS, SimConfig
+from servowarp.sim.engine import Engine, choose_engine
+from servowarp.sim.feet import FootContact, ensure_sensors, find_feet
+from servowarp.sim.randomize import Randomizer
+
+CONTROL_PERIOD = 0.02
+_START_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
+log = logging.getLogger("servowarp")
+
+
+@kernel
+def _forgive(mask: Mask, status: Ints1D) -> None:
+    world = wp.tid()
+    if mask[world]:
+        status[world] = 0
+
+
+class Sim:
+    """State is exposed as live Warp arrays with worlds first; on the CPU, `.numpy()` of one is a view.
+
+    `edit` may change the robot's `MjSpec` before the actuators are put in.
+    """
+
+    def __init__(self, config: SimConfig, edit: Callable[[mujoco.MjSpec], None] | None = None) -> None:
+        config = config.resolved()
+        self.engine_name, self.engine_reason = choose_engine(config.engine)
+        if config.engine == "auto":
+            slow = self.engine_name == "mjwarp" and not wp.is_cuda_available()
+            log.log(logging.WARNING if slow else logging.INFO, "engine %s: %s", self.engine_name, self.engine_reason)
+        self.config = config.replace(engine=self.engine_name)
+        """Resolved: presets spelt out, servo figures inline, the engine named."""
+        with naming(config.robot):
+            self._build(edit)
+        self.reset()
+
+    def _build(self, edit: Callable[[mujoco.MjSpec], None] | None) -> None:
+        config, spec = self.config, robot.load_spec(self.config.robot)
+        spec.option.timestep = config.timestep or spec.option.timestep
+        if config.integrator:
+            spec.option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{config.integrator.upper()}")
+        if edit:
+            edit(spec)
+        plan = prepare(spec, config.groups, config.battery or Battery())
+        self.joint_names = [joint.name for joint in plan.joints]
+        """The columns of targets and readouts, in the model's joint order."""
+        model = compile_spec(spec)
+        self.root = robot.root_body(model, self.joint_names[0])
+        """The trunk's body id."""
+        feet = []
+        if config.feet:
+            feet = find_feet(model, robot.start_state(model, config.keyframe), self.root, config.feet.names)
+            feet = ensure_sensors(spec, model, feet)
+            model = compile_spec(spec)
+        refuse_options(model)
+        self.model, self.worlds, self.timestep = model, config.worlds, float(model.opt.timestep)
+        self.substeps = config.substeps or max(1, round(CONTROL_PERIOD / self.timestep))
+        if self.substeps > MAX_SUBSTEPS:
+            raise ServowarpError(f"a control step would pass the limit of {MAX_SUBSTEPS} substeps; raise the timestep")
+        self.control_dt = self.substeps * self.timestep
+        self.start = robot.start_state(model, config.keyframe)
+        """The `MjData` that a reset restores."""
+
+        self.engine = engine = _make_engine(config, model)
+        self.device = engine.device
+        self.qpos, self.qvel = engine.data("qpos"), engine.data("qvel")
+        self.drive = Drive(plan, engine, config.seed)
+        self.home = np.array(
+            [
+                self.start.ctrl[at["ctrl"]]
+                if joint.kp is None and not plan.group_of(at["column"]).config
+                else self.start.qpos[at["qpos"]]
+                for joint, at in zip(plan.joints, self.drive.addresses, strict=True)
+            ]
+        )
+        """The targets that hold the start pose."""
+        self._mask = wp.zeros(self.worlds, dtype=wp.bool, device=self.device)
+        self.status = wp.zeros(self.worlds, dtype=wp.int32, device=self.device)
+        """Non-zero for a troubled world. `health()` spells it out."""
+        self.randomizer = Randomizer(config.randomize, self.drive, self._mask)
+        self._feet = FootContact(engine, feet, config.feet) if config.feet else None
+        self._has_warned = False
+        self._pack_launches()
+
+    def _pack_launches(self) -> None:
+        def launch(compiled: wp.Kernel, *arguments: Any) -> Callable[[], None]:
+            return bind(compiled, self.worlds, *arguments, device=self.device)
+
+        def restore(values: np.ndarray, live: wp.array) -> Callable[[], None]:
+            row = wp.array(values.reshape(1, -1), dtype=live.dtype, device=self.device)
+            return launch(arrays.copy_worlds, self._mask, True, row, live)
+
+        self._given = wp.zeros_like(self.drive.targets)
+        self._accept_targets = launch(health.accept_targets, self._given, self.drive.targets, self.status)
+        self._flag_bad_state = launch(health.flag_bad_state, self.qpos, self.qvel, self.status)
+        starts = {name: getattr(self.start, name) for name in _START_FIELDS}
+        self._restore = [restore(values, self.engine.data(name)) for name, values in starts.items() if values.size]
+        self._restore += [restore(self.home, self.drive.targets), launch(_forgive, self._mask, self.status)]
+        self._overrides = {}
+        for name, live in (("qpos", self.qpos), ("qvel", self.qvel)):
+            staged = wp.zeros(live.shape, dtype=live.dtype, device=self.device)
+            self._overrides[name] = staged, launch(arrays.copy_worlds, self._mask, True, staged, live)
+
+    def reset(self, worlds: Any = None, *, qpos: Any = None, qvel: Any = None, seed: int | None = None) -> None:
+        """Begin a new episode in all worlds, or in those given as a boolean mask or as indices.
+
+        `qpos` and `qvel` replace the start state: one row, or a row for every world of the batch.
+        `seed` starts all randomness again, as in a new `Sim` with that seed.
+        """
+        arrays.load_mask(self._mask, worlds)
+        given = {name: values for name, values in (("qpos", qpos), ("qvel", qvel)) if values is not None}
+        for name, values in given.items():
+            arrays.load(self._overrides[name][0], values, f"{name} values")
+        if seed is not None:
+            if worlds is not None:
+                raise ServowarpError("a new seed resets every world; leave `worlds` out")
+            self.config = self.config.replace(seed=seed)
+            self.drive.dice.reseed(seed)
+        self.engine.clear(self._mask)
+        for launch in (*self._restore, *(self._overrides[name][1] for name in given)):
+            launch()
+        self.drive.reset(self._mask)
+        self.randomizer.reset()
+        self.engine.refresh(self._mask, self.drive.changes_inertia or self.randomizer.changes_inertia)
+        if self._feet:
+            self._feet.reset(self._mask)
+
+    def step(self, targets: Any) -> None:
+        """One control step. `targets` is (worlds, joints) or (joints,) in rad: NumPy, torch or Warp."""
+        arrays.load(self._given, targets, "targets")
+        self.engine.run(self._control_step)
+        # On a GPU a look would stall the stream: there, call `health()` when it suits.
+        if self.device.is_cpu and not self._has_warned and self.status.numpy().any():
+            self._has_warned = True
+            log.warning("%s. See Sim.health(); this is said only once.", self.health())
+
+    def _control_step(self) -> None:
+        self._accept_targets()
+        for _ in range(self.substeps):
+            self.drive.step()
+            self.engine.step()
+            if self._feet:
+                self._feet.step()
+        self._flag_bad_state()
+        self.engine.flag_trouble(self.status)
+
+    def health(self) -> health.Health:
+        return health.Health.from_status(self.status.numpy())
+
+    @property
+    def readouts(self) -> Readouts:
+        return self.drive.readouts
+
+    @property
+    def feet(self) -> FootContact:
+        if self._feet is None:
+            raise ServowarpError("foot contact sensing is off; add feet=Feet() to the config, or a [feet] table")
+        return self._feet
+
+    def joint_positions(self) -> np.ndarray:
+        """(worlds, joints) in rad, copied to the host."""
+        return self.qpos.numpy()[:, self.drive.addresses["qpos"]]
+
+    def joint_velocities(self) -> np.ndarray:
+        return self.qvel.numpy()[:, self.drive.addresses["dof"]]
+
+    def set_torque(self, enabled: Any) -> None:
+        """Switch motors on or off until the next reset: one boolean, one per joint, or (worlds, joints)."""
+        shape, flags = self.drive.enabled.shape, arrays.to_numpy(enabled, "enabled").astype(bool)
+        if flags.shape not in ((), shape[1:], (shape[0], 1), shape):
+            raise ServowarpError(
+                f"enabled must be one boolean, or have shape {shape[1:]} or {shape}, got {flags.shape}"
+            )
+        flags = np.broadcast_to(flags, shape)
+        for group in self.drive.plan.groups:
+            if group.config is None and not flags[:, group.columns].all():
+                raise ServowarpError("a joint that keeps the XML's actuator cannot be switched off; put it in a group")
+        self.drive.enabled.assign(flags)
+
+    def data(self, name: str) -> wp.array:
+        """A live `mjData` field as (worlds, n).
+
+        As after `mj_step`, derived fields describe the start of the last physics step. Ask for one before
+        the step or reset whose result you want.
+        """
+        if not isinstance(getattr(self.start, name, None), np.ndarray):
+            raise ServowarpError(f"mjData has no array {name!r}; {suggest(name, dir(self.start))}")
+        return self.engine.data(name)
+
+    def set_model_field(self, name: str, values: Any) -> None:
+        """Give each world its own values of an `mjModel` field, and update the constants that follow from it."""
+        nominal = getattr(self.model, name, None)
+        if not isinstance(nominal, np.ndarray) or nominal.dtype.kind != "f":
+            raise ServowarpError(f"mjModel has no array of reals {name!r}; {suggest(name, dir(self.model))}")
+        field, rows = self.engine.per_world(name), arrays.to_numpy(values, name)
+        staged = wp.zeros(field.shape, dtype=field.dtype, device=self.device)
+        arrays.load(
+            staged, rows.ravel() if rows.shape == nominal.shape else rows.reshape(len(rows), -1), f"{name} values"
+        )
+        changed = ~np.isclose(staged.numpy(), nominal.ravel(), rtol=1e-6, atol=0).all(axis=0)
+        self.randomizer.refuse_owned(name, np.flatnonzero(changed).tolist())
+        field.assign(np.where(self.randomizer.owned(name, field.shape[1]), field.numpy(), staged.numpy()))
+        self._mask.fill_(True)
+        self.engine.refresh(self._mask, constants=True)
+
+
+def _make_engine(config: SimConfig, model: mujoco.MjModel) -> Engine:
+    if config.engine == "mujoco":
+        from servowarp.sim.mujoco_engine import MujocoEngine
+
+        return MujocoEngine(model, config.worlds, config.threads)
+    from servowarp.sim.mjwarp_engine import MjwarpEngine
+
+    return MjwarpEngine(model, config.worlds, config.max_contacts, config.graph)
