@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from servowarp.cli import bench_files, fit
 from servowarp.errors import ServowarpError
 
 app = typer.Typer(
@@ -13,6 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (fit.fit, fit.score, bench_files.synthesize, bench_files.trajectories):
+    app.command()(command)
 
 
 def main() -> None:

@@ -1,0 +1,137 @@
+"""`servowarp fit` and `servowarp score`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from servowarp.cli.log_options import given, pairs, with_log_options
+from servowarp.errors import ServowarpError
+
+INTERRUPTED = 130
+
+Logs = Annotated[list[Path] | None, typer.Argument(metavar="LOGS...", help="JSON or CSV logs, or folders of them.")]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A result.json to repeat, or a TOML config. Options override it.")
+]
+Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu or cuda.  [default: a GPU if there is one]")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")]
+
+
+def _repeatable(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{text} May repeat.")
+
+
+@with_log_options
+def fit(
+    logs: Logs = None,
+    servo: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A bundled servo, or any name together with --firmware.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="m1..m6|all", help="`all` saves the best on held-out logs.  [default: m6]")
+    ] = None,
+    holdout: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RULE",
+            help="kp=400, mass=0.5, length=0.1, trajectory=sin_sin, random=0.25 or none.  [default: a middle kp]",
+        ),
+    ] = None,
+    firmware: Annotated[list[str] | None, _repeatable("NAME=VALUE", "A constant such as error_gain=0.166.")] = None,
+    fix: Annotated[list[str] | None, _repeatable("NAME=VALUE", "Hold a parameter at a value.")] = None,
+    bound: Annotated[list[str] | None, _repeatable("NAME=LOW:HIGH", "Replace a parameter's bounds.")] = None,
+    free: Annotated[
+        list[str] | None, _repeatable("NAME", "Also fit error_gain_ratio, max_velocity or current_limit.")
+    ] = None,
+    timestep: Annotated[float | None, typer.Option(metavar="S", help="The physics step.  [default: 0.005]")] = None,
+    ensemble: Annotated[int | None, typer.Option(metavar="N", help="Resampled fits.  [default: 32]")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="[default: 0]")] = None,
+    device: Device = None,
+    config: Config = None,
+    out: Out = Path("runs/fit"),
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Fit a servo to pendulum logs, and write params.json with a report."""
+    from servowarp import identification
+    from servowarp.cli.progress import progress_bar
+    from servowarp.files import make_folder
+    from servowarp.reports.fit import publish_fit
+
+    options = given(
+        logs=logs,
+        servo=servo,
+        model=model and model.lower(),
+        holdout=holdout,
+        firmware=pairs("--firmware", firmware),
+        fix=pairs("--fix", fix),
+        bound={name: _range(name, text) for name, text in pairs("--bound", bound).items()},
+        free=free,
+        timestep=timestep,
+        ensemble=ensemble,
+        seed=seed,
+        device=device,
+        reading=reading,
+    )
+    settings = identification.FitConfig(**_merge(config, options))
+    make_folder(out)
+    with progress_bar() as progress:
+        result = identification.fit(settings, progress)
+    publish_fit(result, out)
+    if result.results["interrupted"]:
+        raise typer.Exit(INTERRUPTED)
+
+
+@with_log_options
+def score(
+    logs: Logs = None,
+    servo: Annotated[str | None, typer.Option(metavar="FILE", help="A parameter file, or a bundled name.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="m1..m6", help="Which model of a bundled servo.")] = None,
+    q_offset: Annotated[
+        float | None, typer.Option(metavar="RAD", help="This rig's zero, in place of the file's.")
+    ] = None,
+    timestep: Annotated[float | None, typer.Option(metavar="S", help="[default: the file's, or 0.005]")] = None,
+    device: Device = None,
+    config: Config = None,
+    out: Out = Path("runs/score"),
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Score an existing servo against pendulum logs, without fitting."""
+    from servowarp import identification
+    from servowarp.reports.fit import publish_score
+
+    options = given(
+        logs=logs, servo=servo, model=model, q_offset=q_offset, timestep=timestep, device=device, reading=reading
+    )
+    publish_score(identification.score(identification.ScoreConfig(**_merge(config, options))), out)
+
+
+def _range(name: str, text: str) -> list[str]:
+    if text.count(":") != 1:
+        raise ServowarpError(f"--bound: expected {name}=LOW:HIGH, got {text!r}")
+    return text.split(":")
+
+
+def _merge(config: Path | None, options: dict[str, Any]) -> dict[str, Any]:
+    """A config file's keys, with the command line's on top."""
+    from servowarp.files import read_table
+
+    merged: dict[str, Any] = {}
+    if config:
+        table = read_table(config)
+        merged = table["config"] if isinstance(table.get("config"), dict) else table
+        logs = [merged["logs"]] if isinstance(merged.get("logs"), str) else merged.get("logs")
+        if isinstance(logs, list):
+            merged["logs"] = [config.parent / str(path) for path in logs]
+        if isinstance(servo := merged.get("servo"), str) and (config.parent / servo).is_file():
+            merged["servo"] = str(config.parent / servo)
+    for key, value in options.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merged[key] | value if both_tables else value
+    if "logs" not in merged:
+        raise ServowarpError("name the logs: a folder, or files")
+    if "servo" not in merged:
+        raise ServowarpError("name the servo with --servo; `servowarp servos` lists the bundled ones")
+    return merged

@@ -1,0 +1,19 @@
+"""Identify a servo from logs of a pendulum rig."""
+
+from servowarp.identification.config import FitConfig, ScoreConfig
+from servowarp.identification.fitting import FitResult, fit, score
+from servowarp.identification.logs import LogOptions
+from servowarp.identification.synthetic import SyntheticConfig, write_synthetic
+from servowarp.identification.trajectories import write_trajectories
+
+__all__ = [
+    "FitConfig",
+    "FitResult",
+    "LogOptions",
+    "ScoreConfig",
+    "SyntheticConfig",
+    "fit",
+    "score",
+    "write_synthetic",
+    "write_trajectories",
+]

@@ -1,0 +1,62 @@
+"""Servos side by side on the same logs, as plain data for a report."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from servowarp.actuators.servo import Servo
+from servowarp.identification.rollout import Bench, as_simulated
+
+OVERLAYS = 12
+OVERLAY_POINTS = 400
+
+
+def compare(bench: Bench, servos: Mapping[str, Servo], held_out: np.ndarray) -> dict[str, Any]:
+    """Every log's error under each servo, and the motion in a few. The first servo picks which."""
+    rows = bench.residuals([as_simulated(servo, bench.timestep) for servo in servos.values()])
+    errors = np.add.reduceat(np.abs(rows) * bench.weights.astype(float), bench.edges[:-1], axis=1) / bench.durations
+    logs = [
+        {
+            "name": log.name,
+            **asdict(log.rig),
+            "load": log.rig.load,
+            "trajectory": log.trajectory,
+            "synthetic": log.synthetic,
+            "held_out": held_out[index],
+            "samples": bench.edges[index + 1] - bench.edges[index],
+            "seconds": bench.durations[index],
+            "masked": log.masked,
+            "remarks": log.remarks,
+            "mae_rad": dict(zip(servos, errors[:, index], strict=True)),
+        }
+        for index, log in enumerate(bench.logs)
+    ]
+    overlays = []
+    for index in _pick(errors[0], held_out):
+        log, residuals = bench.logs[index], rows[:, bench.edges[index] : bench.edges[index + 1]]
+        known = np.isfinite(log.position)
+        thin = slice(None, None, -(-len(log.time) // OVERLAY_POINTS))
+        simulated = np.full((len(servos), len(log.time)), np.nan)
+        simulated[:, known] = log.position[known] + residuals
+        overlays.append(
+            {
+                "log": index,
+                "time": log.time[thin].round(4),
+                "target": np.where(log.enabled, log.target, np.nan)[thin].round(4),
+                "measured": log.position[thin].round(4),
+                "simulated": dict(zip(servos, simulated[:, thin].round(4), strict=True)),
+            }
+        )
+    return {"logs": logs, "overlays": overlays}
+
+
+def _pick(errors: np.ndarray, held_out: np.ndarray) -> list[int]:
+    """Logs spread evenly from the worst to the best, held-out ones first, so the picture does not flatter."""
+    picks: list[int] = []
+    for group in (np.flatnonzero(held_out), np.flatnonzero(~held_out)):
+        room = OVERLAYS - len(picks) if picks or not held_out.any() else OVERLAYS // 2
+        ranked = group[np.argsort(-errors[group])]
+        picks += ranked[np.linspace(0, len(group) - 1, min(room, len(group))).round().astype(int)].tolist()
+    return picks

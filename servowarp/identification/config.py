@@ -1,0 +1,68 @@
+"""What to fit or score, and how."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from servowarp.actuators.servo import FrictionModel, Servo
+from servowarp.identification.logs import LogOptions
+from servowarp.settings import Integer, Number, Settings
+
+Figure = Annotated[Number, Field(ge=-1e6, le=1e6)]
+Timestep = Annotated[Number, Field(ge=1e-4, le=0.02)]
+Paths = Annotated[
+    tuple[Path, ...],
+    BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value),
+    Field(min_length=1),
+]
+
+
+class BenchConfig(Settings):
+    logs: Paths
+    """Files, or folders of them."""
+    reading: LogOptions = LogOptions()
+    device: str = "auto"
+    """A Warp device; `auto` takes a GPU if there is one, else all CPU cores."""
+
+
+class FitConfig(BenchConfig):
+    servo: Annotated[str, Field(min_length=1)]
+    """A bundled name, which supplies the firmware's constants, or any name together with `firmware`."""
+    firmware: dict[str, Any] = {}
+    """Fields of `Firmware`. Without `error_gain`, an unknown servo's gain and limits are fitted."""
+    model: FrictionModel | Literal["all"] = "m6"
+    holdout: str = "auto"
+    """`kp=400`, `mass=0.5`, `length=0.1`, `trajectory=sin_sin`, `random=0.25` or `none`."""
+    fix: dict[str, Figure] = {}
+    bound: dict[str, tuple[Figure, Figure]] = {}
+    free: tuple[Literal["error_gain_ratio", "max_velocity", "current_limit"], ...] = ()
+    """Firmware figures to fit as well."""
+    timestep: Timestep = 0.005
+    """s. Use the step of the simulation that the servo is meant for."""
+    ensemble: Annotated[Integer, Field(ge=0, le=1000)] = 32
+    """How many resampled fits to make; 0 for none."""
+    seed: Annotated[Integer, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _check_figures(self) -> Self:
+        if 0 < self.ensemble < 5:
+            raise ValueError("ensemble: an interval needs at least 5 fits; give 0 for none")
+        if both := self.fix.keys() & {*self.bound, *self.free}:
+            raise ValueError(f"{min(both)} is both fixed and fitted; choose one")
+        for name, (low, high) in self.bound.items():
+            if low >= high:
+                raise ValueError(f"bound: {name} needs a low end below its high end, got {low:g} and {high:g}")
+            if low < 0 and name != "q_offset":
+                raise ValueError(f"bound: {name} cannot be negative")
+        return self
+
+
+class ScoreConfig(BenchConfig):
+    servo: str | Path | Servo
+    """A parameter file or a bundled name."""
+    model: FrictionModel | None = None
+    q_offset: Figure | None = None
+    """The zero of this rig in rad, in place of the file's."""
+    timestep: Timestep | None = None
+    """s. By default the step that the file was fitted at, or 0.005."""

@@ -1,0 +1,198 @@
+"""The two experiments: fit a servo to logs, and score an existing one against them."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.servo import Servo, bundled_servos, load_servo
+from servowarp.errors import ServowarpError
+from servowarp.identification import flags, plan, uncertainty
+from servowarp.identification.comparison import compare
+from servowarp.identification.config import FitConfig, ScoreConfig
+from servowarp.identification.descent import Problem
+from servowarp.identification.holdout import hold_out
+from servowarp.identification.logs import Log, read_logs
+from servowarp.identification.rollout import Bench, as_simulated
+from servowarp.identification.search import Search
+from servowarp.identification.space import Space
+from servowarp.results import Result, library_versions
+
+Progress = Callable[[str, float], None]
+SEARCH_SHARE = 0.6  # of the progress bar
+
+
+class FitResult(Result):
+    @property
+    def servo(self) -> Servo:
+        """The best model on the held-out logs, with its ensemble: what `params.json` holds."""
+        return Servo(**self.results["params"])
+
+
+@dataclass
+class _Findings:
+    """What follows the search. It is filled in step by step, since Ctrl-C may come at any of them."""
+
+    baselines: dict[str, Servo] = field(default_factory=dict)
+    sensitivity: uncertainty.Sensitivity | None = None
+    members: list[np.ndarray] = field(default_factory=list)
+    interrupted: bool = False
+
+
+def fit(config: FitConfig, progress: Progress = lambda what, done: None) -> FitResult:
+    """Fit a servo to bench logs. After Ctrl-C it returns the best so far, marked as `interrupted`."""
+    started = time.perf_counter()
+    logs, skipped = read_logs(config.logs, config.reading, plan.known_firmware(config).get("voltage"))
+    return fit_logs(logs, config, progress, skipped=skipped, started=started)
+
+
+def fit_logs(
+    logs: Sequence[Log],
+    config: FitConfig,
+    progress: Progress = lambda what, done: None,
+    *,
+    skipped: dict[str, str] | None = None,
+    started: float | None = None,
+) -> FitResult:
+    """`fit`, for logs that are already in memory."""
+    started = started or time.perf_counter()
+    held, rule = hold_out(logs, config.holdout, config.seed)
+    seen = [log for log, out in zip(logs, held, strict=True) if not out]
+    config = plan.resolve(config, seen).replace(holdout=rule, logs=[path.resolve() for path in config.logs])
+    spaces = plan.model_spaces(config, seen)
+    bench = Bench(logs, config.timestep, _device(config.device))
+    training = Bench(seen, config.timestep, bench.device)
+
+    def errors(servo: Servo) -> dict[str, float | None]:
+        return {
+            "train_mae_rad": float(training.errors([servo])[0]),
+            "holdout_mae_rad": float(bench.errors([servo], held.astype(int))[0]) if held.any() else None,
+        }
+
+    search, found = Search(spaces, training, config.seed), _Findings()
+    try:
+        search.run(lambda what, done: progress(what, SEARCH_SHARE * done))
+    except KeyboardInterrupt:
+        if not search.best:
+            raise
+        search.fill_in()
+        found.interrupted = True
+    fits = {model: search.best[model][1] for model in plan.wanted_models(config)}
+    ranked_by = "holdout_mae_rad" if held.any() else "train_mae_rad"
+    best = fits[min(fits, key=lambda model: errors(fits[model])[ranked_by] or 0.0)]
+    problem = Problem(spaces[best.model], training)
+    if not found.interrupted:
+        try:
+            _examine(found, problem, best, config, progress)
+        except KeyboardInterrupt:
+            found.interrupted = True
+
+    provenance = {
+        "timestep": config.timestep,
+        **errors(best),
+        "holdout": rule,
+        "train_logs": len(seen),
+        "holdout_logs": int(held.sum()),
+        "synthetic": any(log.synthetic for log in logs),
+        "seed": config.seed,
+        "interrupted": found.interrupted,
+        "servowarp": library_versions()["servowarp"],
+    }
+    members = [_figures(problem.space.servo(member), problem.space.free) for member in found.members]
+    contenders = {best.model: best} | found.baselines
+    return FitResult(
+        "fit",
+        config.model_dump(mode="json"),
+        {
+            **{
+                model: errors(servo) | {"parameters": _figures(servo, spaces[model].free | spaces[model].fixed)}
+                for model, servo in fits.items()
+            },
+            **{label: errors(servo) for label, servo in found.baselines.items()},
+            "best_model": best.model,
+            "params": best.replace(ensemble=members, fit=provenance).model_dump(mode="json", exclude_none=True),
+            **_describe_parameters(found, problem, best, logs),
+            **compare(bench, contenders, held),
+            "skipped": skipped or {},
+            "interrupted": found.interrupted,
+            "device": str(bench.device),
+            "seconds": time.perf_counter() - started,
+            "history": search.history,
+        },
+    )
+
+
+def _examine(found: _Findings, problem: Problem, best: Servo, config: FitConfig, progress: Progress) -> None:
+    bench, point = problem.bench, problem.space.point(best)
+    progress("a plain PD, for comparison", SEARCH_SHARE)
+    pd = Search({"m1": plan.pd_space(config, bench.logs)}, bench, config.seed)
+    pd.run(lambda what, done: None)
+    found.baselines["pd"] = pd.best["m1"][1]
+    if models := bundled_servos().get(config.servo):
+        published = load_servo(config.servo, best.model if best.model in models else None)
+        # Its zero belongs to its authors' rig.
+        found.baselines["published"] = as_simulated(published.replace(q_offset=best.q_offset), bench.timestep)
+    if not len(point):
+        return
+    found.sensitivity = uncertainty.Sensitivity.at(problem, point)
+    fits = uncertainty.resampled_fits(problem, point, found.sensitivity, config.seed)
+    for count in range(config.ensemble if len(bench.logs) >= uncertainty.MIN_LOGS else 0):
+        progress("resampling logs", SEARCH_SHARE + (1 - SEARCH_SHARE) * count / config.ensemble)
+        found.members.append(next(fits))
+
+
+def _describe_parameters(found: _Findings, problem: Problem, best: Servo, logs: Sequence[Log]) -> dict[str, Any]:
+    space: Space = problem.space
+    point = space.point(best)
+    raised = [*flags.mismatch_flags(logs, best), *flags.design_flags(problem.bench.logs)]
+    intervals = {}
+    if found.sensitivity:
+        raised += flags.parameter_flags(space, point, found.sensitivity)
+        if len(found.members) >= 5:
+            intervals = uncertainty.intervals(problem, point, found.members, found.sensitivity)
+    if len(problem.bench.logs) < uncertainty.MIN_LOGS:
+        message = f"resampling needs {uncertainty.MIN_LOGS} fitted logs, so there is no ensemble and no interval"
+        raised.append(flags.flag("few_logs", [], message))
+    parameters = {
+        name: {"value": getattr(best, name), "unit": p.unit, "bounds": (p.low, p.high), "interval": intervals.get(name)}
+        for name, p in space.free.items()
+    }
+    return {"parameters": parameters, "flags": raised}
+
+
+def _figures(servo: Servo, names: dict[str, Any]) -> dict[str, float]:
+    return {name: getattr(servo, name) for name in names}
+
+
+def score(config: ScoreConfig) -> Result:
+    """The error of a servo on some logs, with nothing fitted."""
+    servo = load_servo(config.servo, config.model)
+    if config.q_offset is not None:
+        servo = servo.replace(q_offset=config.q_offset)
+    config = config.replace(
+        servo=servo.replace(ensemble=()),
+        timestep=config.timestep or (servo.fit or {}).get("timestep") or 0.005,
+        logs=[path.resolve() for path in config.logs],
+    )
+    logs, skipped = read_logs(config.logs, config.reading, servo.firmware.voltage)
+    bench = Bench(logs, config.timestep, _device(config.device))  # type: ignore[arg-type]
+    results = {
+        servo.model: {"mae_rad": bench.errors([as_simulated(servo, bench.timestep)])[0]},
+        "flags": list(flags.mismatch_flags(logs, servo)),
+        **compare(bench, {servo.model: servo}, np.zeros(len(logs), dtype=bool)),
+        "skipped": skipped,
+    }
+    return Result("score", config.model_dump(mode="json", exclude_none=True), results)
+
+
+def _device(name: str) -> Any:
+    if name == "auto":
+        return wp.get_preferred_device()
+    try:
+        return wp.get_device(name)
+    except (ValueError, RuntimeError):
+        found = ", ".join(map(str, wp.get_devices()))
+        raise ServowarpError(f"device: there is no {name!r}; choose from auto, {found}") from None

@@ -1,0 +1,92 @@
+"""What a user should know before trusting a fit, each with the experiment or option that would mend it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from servowarp.actuators.servo import Servo
+from servowarp.identification.logs import Log
+from servowarp.identification.space import LIMITS, Space
+from servowarp.identification.uncertainty import Sensitivity
+
+Flag = dict[str, Any]
+
+# The first entry whose word is part of a parameter's name gives the experiment that would pin it down.
+_EXPERIMENTS = {
+    "max_velocity": "command steps that are faster than the servo can follow",
+    "current_limit": "lift a load near stall with a high kp",
+    "error_gain_ratio": "saturate the motor with a high kp and fast moves, or give the firmware's error_gain",
+    "quad": "raise and lower a load near the stall torque",
+    "load_friction": "raise and lower both a light and a heavy load slowly (up_and_down)",
+    "stribeck": "sweep slowly through reversals, from rest up to a few rad/s, with a low kp",
+    "alpha": "sweep slowly through reversals, from rest up to a few rad/s, with a low kp",
+    "friction": "let a light and a heavy load swing with torque off (lift_and_drop)",
+    "armature": "let a light load on a short arm swing with torque off (lift_and_drop)",
+    "command_delay": "follow fast targets with a high kp (sin_time_square)",
+    "q_offset": "hold a heavy load on both sides of the vertical (sin_sin)",
+    "": "drive the motor at full speed with a high kp, or measure the winding and give --fix R=OHMS",
+}
+
+
+def flag(kind: str, parameters: Sequence[str], message: str) -> Flag:
+    return {"kind": kind, "parameters": list(parameters), "message": message}
+
+
+def parameter_flags(space: Space, point: np.ndarray, sensitivity: Sensitivity) -> Iterator[Flag]:
+    names, servo = list(space.free), space.servo(point)
+    margin = 1e-3 * (space.high - space.low)
+    for name, low, high in zip(names, point < space.low + margin, point > space.high - margin, strict=True):
+        value = getattr(servo, name)
+        if low and space.free[name].low == 0:
+            yield flag("at_zero", [name], f"{name} is at its lower bound of 0: these logs do not call for it")
+        elif (low or high) and not (high and name in LIMITS):
+            message = f"{name} is at its {'lower' if low else 'upper'} bound of {value:.3g}"
+            yield flag("at_bound", [name], f"{message}; to let it go further, give --bound {name}=LOW:HIGH")
+
+    for group in sensitivity.loose_groups():
+        members = [names[index] for index in group]
+        advice = dict.fromkeys(next(v for k, v in _EXPERIMENTS.items() if k in name) for name in members)
+        problem = f"separate {', '.join(members[:-1])} and {members[-1]}" if members[1:] else f"determine {members[0]}"
+        kind = "inseparable" if members[1:] else "undetermined"
+        yield flag(kind, members, f"these logs cannot {problem}; to do so, {'; and '.join(list(advice)[:2])}")
+
+
+def design_flags(logs: Sequence[Log]) -> Iterator[Flag]:
+    """Gaps in the experiment, which no statistic of the fit can be relied on to show."""
+    loads = [log.rig.load for log in logs]
+    if max(loads) < 1.2 * min(loads):
+        yield flag(
+            "one_load",
+            ["kt", "friction_base"],
+            "the fitted logs have one load, so nothing checks how kt and friction share the torque at another; "
+            "record again with about half or twice the mass",
+        )
+    if len({log.rig.kp for log in logs}) == 1:
+        yield flag(
+            "one_gain",
+            ["kt", "R"],
+            "the fitted logs have one kp, so nothing checks the servo at another; record at half and twice that kp",
+        )
+    if all(log.enabled.all() for log in logs):
+        yield flag(
+            "never_released",
+            ["kt", "friction_viscous"],
+            "torque is never off in the fitted logs, and back-EMF then looks like viscous friction; "
+            "record lift_and_drop",
+        )
+
+
+def mismatch_flags(logs: Sequence[Log], servo: Servo) -> Iterator[Flag]:
+    """Headers that disagree with the servo that the logs are run against."""
+    if others := {log.servo for log in logs if log.servo and log.servo.lower() != servo.actuator.lower()}:
+        yield flag("other_servo", [], f"some logs name the servo {', '.join(sorted(others))}, not {servo.actuator}")
+    firmware = servo.firmware
+    gains = {log.velocity_gain for log in logs} - {None, firmware.velocity_gain}
+    if gains and firmware.control == "current":
+        yield flag(
+            "other_damping",
+            [],
+            f"some logs were recorded with a damping other than {firmware.velocity_gain:g}; "
+            f"fit those apart, with --firmware velocity_gain={gains.pop():g}",
+        )

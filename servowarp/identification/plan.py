@@ -1,0 +1,94 @@
+"""From a config and its logs to the firmware and the parameter spaces that a fit works with."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from servowarp.actuators.servo import Firmware, bundled_firmware
+from servowarp.errors import ServowarpError, suggest
+from servowarp.files import naming
+from servowarp.identification.config import FitConfig
+from servowarp.identification.logs import Log
+from servowarp.identification.search import CONTAINS, lineage
+from servowarp.identification.space import FIRMWARE, Space, check_names, default_parameters, with_bounds
+
+
+def wanted_models(config: FitConfig) -> list[str]:
+    return sorted(CONTAINS) if config.model == "all" else [config.model]
+
+
+def known_firmware(config: FitConfig) -> dict:
+    """The constants that are bundled or given. Mistakes in them and in names show before any log is read."""
+    bundled = bundled_firmware()
+    name = config.servo.lower()
+    if name not in bundled and not config.firmware:
+        raise ServowarpError(
+            f"servo {config.servo!r} is not bundled; {suggest(name, bundled)} For another servo give its constants, "
+            "as in --firmware error_gain=0.1, or give --firmware control=voltage to have them fitted"
+        )
+    given = (bundled[name].model_dump(exclude_none=True) if name in bundled else {}) | config.firmware
+    with naming("firmware"):
+        checked = Firmware(**{"error_gain": 1.0, "voltage": 1.0} | given)
+    check_names([*config.fix, *config.bound], wanted_models(config))
+    return checked.model_dump(include=set(given), exclude_none=True)
+
+
+def resolve(config: FitConfig, logs: Sequence[Log]) -> FitConfig:
+    """The config with its whole firmware spelt out, and every firmware figure that is fitted in `free`."""
+    known = known_firmware(config)
+    name = config.servo.lower() if config.servo.lower() in bundled_firmware() else config.servo
+    free = {*config.free, *config.bound}
+    if "error_gain" not in known:
+        free |= {"error_gain_ratio"}
+        free |= {"max_velocity"} if "max_velocity" not in known else set()
+        free |= {"current_limit"} if "max_current" not in known else set()
+    elif "max_velocity" in known.keys() - config.firmware.keys():
+        free |= {"error_gain_ratio", "max_velocity"}  # Feetech publishes neither, so BAM fits both
+
+    guessed = {"voltage": float(np.median([log.rig.voltage for log in logs]))}
+    kp = float(np.median([log.rig.kp for log in logs]))
+    if name not in bundled_firmware():
+        guessed["kp"] = kp
+    # Only a scale for `error_gain_ratio`: three times the rig's load, or full duty, at a third of a radian.
+    amps = max(log.rig.load for log in logs) / (known.get("voltage", guessed["voltage"]) / 10)
+    guessed["error_gain"] = (9 * amps if known.get("control") == "current" and amps else 3) / kp
+    return config.replace(
+        servo=name,
+        firmware=Firmware(**guessed | known).model_dump(exclude_none=True),
+        free=[figure for figure in FIRMWARE if figure in free and figure not in config.fix],
+    )
+
+
+def model_spaces(config: FitConfig, logs: Sequence[Log]) -> dict[str, Space]:
+    """A space for the wanted model and for each that it contains. `config` is a resolved one."""
+    firmware = Firmware(**config.firmware)
+    parameters = default_parameters(logs, firmware)
+    fixed, bounds = dict(config.fix), dict(config.bound)
+    if "command_delay" not in fixed:  # it ends as whole steps, which must lie within its bounds too
+        low, high = bounds.pop("command_delay", (0.0, parameters["command_delay"].high))
+        first, last = math.ceil(low / config.timestep - 1e-9), math.floor(high / config.timestep + 1e-9)
+        if first > last:
+            raise ServowarpError(f"bound: command_delay must span a whole step of {config.timestep:g} s")
+        if first == last:
+            fixed["command_delay"] = first * config.timestep
+        else:
+            bounds["command_delay"] = (first * config.timestep, last * config.timestep)
+    parameters = {
+        name: parameter
+        for name, parameter in with_bounds(parameters, bounds).items()
+        if name not in FIRMWARE or name in config.free or name in fixed
+    }
+    with naming("fix"):
+        return {
+            model: Space(config.servo, firmware, model, parameters, fixed)
+            for model in lineage(wanted_models(config)[-1])
+        }
+
+
+def pd_space(config: FitConfig, logs: Sequence[Log]) -> Space:
+    """A plain PD: stiffness in proportion to kp, damping, a torque limit and armature, and nothing else."""
+    firmware = Firmware(**config.firmware).replace(max_velocity=None)
+    parameters = default_parameters(logs, firmware)
+    del parameters["max_velocity"], parameters["current_limit"]
+    return Space(config.servo, firmware, "m1", parameters, {"friction_base": 0.0, "command_delay": 0.0})

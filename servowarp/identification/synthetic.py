@@ -1,0 +1,94 @@
+"""Synthetic logs: a known servo on a simulated rig, read through a noisy encoder."""
+
+import itertools
+import json
+import math
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from servowarp.actuators.servo import FrictionModel, Servo, load_servo
+from servowarp.errors import ServowarpError
+from servowarp.files import write_whole
+from servowarp.identification.logs import Log, Rig
+from servowarp.identification.logs.log import GRAVITY
+from servowarp.identification.rollout import Bench, as_simulated
+from servowarp.identification.trajectories import TRAJECTORIES, trajectory
+from servowarp.settings import Integer, NonNegative, Number, Positive, Settings
+
+TIMESTEP = 0.005
+MAX_LOGS = 2000
+
+
+class SyntheticConfig(Settings):
+    """One log is made for each mass, kp and trajectory."""
+
+    servo: str | Path | Servo
+    model: FrictionModel | None = None
+    mass: tuple[Annotated[NonNegative, Field(le=50)], ...] = ()
+    """kg. By default two, which take 15% and 40% of the stall torque to hold level."""
+    length: Annotated[Positive, Field(le=2)] | None = None
+    """m. By default one that suits the servo."""
+    kp: tuple[Annotated[Positive, Field(le=1e6)], ...] = ()
+    """By default a quarter, a half and the whole of the usual gain."""
+    voltage: Annotated[Positive, Field(le=1000)] | None = None
+    delay: Annotated[NonNegative, Field(le=0.1)] | None = None
+    """s. By default the servo's own."""
+    noise: Annotated[NonNegative, Field(le=0.02)] = 0.002
+    """The standard deviation of a reading, rad."""
+    jitter: Annotated[Number, Field(ge=0, lt=0.5)] = 0.2
+    """How far a sample may stray from its beat, as a share of the 5 ms between samples."""
+    seed: Annotated[Integer, Field(ge=0)] = 0
+
+
+def synthesize(config: SyntheticConfig) -> list[Log]:
+    servo = load_servo(config.servo, config.model)
+    if config.delay is not None:
+        servo = servo.replace(command_delay=config.delay)
+    random = np.random.default_rng(config.seed)
+    logs: list[Log] = []
+    for rig, name in itertools.product(_rigs(config, servo), TRAJECTORIES):
+        beats, target, enabled = trajectory(name, 1 / TIMESTEP)
+        time = beats + np.append(0, random.uniform(-1, 1, len(beats) - 1)) * config.jitter * TIMESTEP
+        target = TRAJECTORIES[name](time)
+        label = f"synthetic_{len(logs):03d}_{name}"
+        logs.append(Log(label, rig, time, 0 * time, target, enabled, name, servo.actuator, synthetic=True))
+
+    bench = Bench(logs, TIMESTEP)
+    motion = bench.residuals([as_simulated(servo, TIMESTEP)])[0]  # against positions of 0
+    readings = np.split(motion + random.normal(0, config.noise, len(motion)), bench.edges[1:-1])
+    return [replace(log, position=position) for log, position in zip(logs, readings, strict=True)]
+
+
+def _rigs(config: SyntheticConfig, servo: Servo) -> list[Rig]:
+    voltage = config.voltage or servo.firmware.voltage
+    stall = servo.stall_torque(voltage)
+    length = config.length or round(min(max(0.1 * math.cbrt(stall), 0.05), 1.0), 2)
+    masses = config.mass or [float(f"{share * stall / (GRAVITY * length):.2g}") for share in (0.15, 0.4)]
+    usual = servo.firmware.kp or float(f"{2 * stall / servo.stiffness(1.0, voltage):.1g}")
+    gains = config.kp or (usual / 4, usual / 2, usual)
+    if len(masses) * len(gains) * len(TRAJECTORIES) > MAX_LOGS:
+        raise ServowarpError(f"that makes more than {MAX_LOGS} logs; give fewer masses or gains")
+    return [Rig(mass, length, kp, voltage) for mass in masses for kp in gains]
+
+
+def write_synthetic(config: SyntheticConfig, folder: Path | str) -> list[Path]:
+    """Write synthetic logs in BAM's raw JSON format, each labelled as synthetic in its name and its header."""
+    logs = synthesize(config)
+    paths = [Path(folder, f"{log.name}.json") for log in logs]
+    others = sorted(set(Path(folder).glob("[!.]*")) - set(paths))
+    if others:
+        raise ServowarpError(f"{folder}: holds {others[0].name}, which a fit would mix in; choose an empty folder")
+    for log, path in zip(logs, paths, strict=True):
+        header = asdict(log.rig) | {"motor": log.servo, "trajectory": log.trajectory}
+        header["vin"] = header.pop("voltage")
+        rows = zip(*(np.round(values, 6).tolist() for values in (log.time, log.position, log.target)), strict=True)
+        entries = [
+            {"timestamp": time, "position": position, "goal_position": target, "torque_enable": bool(on)}
+            for (time, position, target), on in zip(rows, log.enabled, strict=True)
+        ]
+        write_whole(path, json.dumps({"synthetic": True, **header, "entries": entries}))
+    return paths
