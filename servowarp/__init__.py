@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from servowarp.errors import ServowarpError
     from servowarp.sim.config import SimConfig
     from servowarp.sim.feet import Feet
+    from servowarp.sim.own_loop import Servos, attach, attach_warp, prepare
     from servowarp.sim.randomize import Randomize
     from servowarp.sim.sim import Sim
 
@@ -26,11 +27,15 @@ _HOMES = {
     "Randomize": "sim.randomize",
     "Range": "actuators.ranges",
     "Servo": "actuators.servo",
+    "Servos": "sim.own_loop",
     "ServowarpError": "errors",
     "Sim": "sim.sim",
     "SimConfig": "sim.config",
+    "attach": "sim.own_loop",
+    "attach_warp": "sim.own_loop",
     "bundled_servos": "actuators.servo",
     "load_servo": "actuators.servo",
+    "prepare": "sim.own_loop",
 }
 
 __all__ = [
@@ -42,11 +47,15 @@ __all__ = [
     "Randomize",
     "Range",
     "Servo",
+    "Servos",
     "ServowarpError",
     "Sim",
     "SimConfig",
+    "attach",
+    "attach_warp",
     "bundled_servos",
     "load_servo",
+    "prepare",
 ]
 
 

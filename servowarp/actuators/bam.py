@@ -35,7 +35,7 @@ class Bam(ServoConfig):
 
 
 class BamActuator(Actuator):
-    """`kp` and `friction_scale` are (worlds, joints) arrays that may be changed between steps."""
+    """`kp`, `damping_scale` and `friction_scale` are (worlds, joints) arrays that may be changed between steps."""
 
     writes: tuple[str, ...] = ("dof_frictionloss", "dof_damping")
     reports_torque = True
@@ -73,6 +73,7 @@ class BamActuator(Actuator):
         self._check_stable(bus, self._kp * gain_scale.high)
         self._bus = bus
         self.kp = bus.draw("gain", gain_scale, self._kp)
+        self.damping_scale = bus.array(1.0)  # times the speed that the motor sees: back-EMF, or a velocity loop
         self.friction_scale = bus.draw("friction", as_range(config.friction_scale, "episode"))
         self.servos = pack_servos([member.coefficients() for member in self._members], host.real, host.device)
         self.member = wp.zeros(bus.shape, dtype=wp.int32, device=host.device)
@@ -90,6 +91,7 @@ class BamActuator(Actuator):
             self.servos,
             self.member,
             self.kp,
+            self.damping_scale,
             self.friction_scale,
             host.real(self._torque_limit),
             bus.command,

@@ -18,6 +18,7 @@ def step(
     servos: Servos,
     member: Ints,
     kp: Reals,
+    damping_scale: Reals,
     friction_scale: Reals,
     torque_limit: Real,
     # The bus:
@@ -68,8 +69,9 @@ def step(
         external = qfrc_smooth[world, dof] + qfrc_constraint[world, dof] - own
 
     target = limit_rate(servo, previous_target, command[world, column], dt)
+    motor_speed = damping_scale[world, joint] * speed
     wanted, duty, current, saturated = drive_motor(
-        servo, kp[world, joint], target - angle, speed, voltage[world, column], enabled[world, column]
+        servo, kp[world, joint], target - angle, motor_speed, voltage[world, column], enabled[world, column]
     )
     torque = wp.clamp(wanted, -torque_limit, torque_limit)
     budget = friction_scale[world, joint] * dry_friction(servo, motor, external, speed)

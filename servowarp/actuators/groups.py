@@ -55,8 +55,13 @@ def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:
         raise ServowarpError(f"MuJoCo cannot compile the model: {' '.join(str(error).split())}") from None
 
 
-def prepare(spec: mujoco.MjSpec, configs: Sequence[ActuatorConfig], battery: Battery) -> Plan:
-    """Edit `spec` in place. Nothing is edited unless every config fits the model."""
+def prepare(
+    spec: mujoco.MjSpec, configs: Sequence[ActuatorConfig], battery: Battery, *, leave_others: bool = False
+) -> Plan:
+    """Edit `spec` in place. Nothing is edited unless every config fits the model.
+
+    With `leave_others`, joints that no config names stay out of the plan: the host writes their `ctrl`.
+    """
     original = compile_spec(spec)
     joints = read_joints(original)
     groups: list[Group] = []
@@ -72,7 +77,7 @@ def prepare(spec: mujoco.MjSpec, configs: Sequence[ActuatorConfig], battery: Bat
         groups.append(Group(config, config.build([joints[column] for column in columns], battery), columns))
 
     unnamed = [column for column in range(len(joints)) if column not in owners]
-    if unnamed and len(original.actuator_trntype) == 0:  # in a model without actuators they stay passive
+    if unnamed and (leave_others or len(original.actuator_trntype) == 0):  # without actuators they stay passive
         renumbered = {old: new for new, old in enumerate(sorted(owners))}
         joints = [joints[old] for old in renumbered]
         groups = [Group(g.config, g.actuator, [renumbered[old] for old in g.columns]) for g in groups]

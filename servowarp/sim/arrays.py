@@ -19,6 +19,16 @@ def copy_worlds(mask: Mask, wanted: bool, source: Reals, destination: Reals) -> 
             destination[world, i] = source[row, i]
 
 
+def share(array: np.ndarray) -> wp.array:
+    """A (worlds, n) view. From the pointer, since Warp would otherwise be free to copy in silence."""
+    rows = array.reshape(len(array), array[0].size)
+    if rows.dtype != np.float64:
+        raise TypeError(f"only fields of real numbers can be shared, not {rows.dtype}")
+    shared = wp.array(ptr=array.ctypes.data, dtype=wp.float64, shape=rows.shape, strides=rows.strides, device="cpu")
+    shared.owner_array = array
+    return shared
+
+
 def on_gpu(values: Any) -> bool:
     return bool(values.device.is_cuda if isinstance(values, wp.array) else getattr(values, "is_cuda", False))
 

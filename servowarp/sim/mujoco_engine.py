@@ -8,6 +8,7 @@ import mujoco.batch
 import numpy as np
 import warp as wp
 
+from servowarp.sim.arrays import share
 from servowarp.sim.health import DIVERGED, OVERFLOWED
 
 _WARNING = mujoco.mjtWarning
@@ -24,10 +25,10 @@ class MujocoEngine:
         self._errors = np.zeros(worlds, dtype=np.int32)
 
     def data(self, name: str) -> wp.array:
-        return _share(self.batch.bind(name))
+        return share(self.batch.bind(name))
 
     def per_world(self, name: str) -> wp.array:
-        return _share(self.batch.expand(name))
+        return share(self.batch.expand(name))
 
     def step(self) -> None:
         try:
@@ -64,16 +65,6 @@ class MujocoEngine:
         if counts.any() or self._errors.any():
             warned = DIVERGED * counts[:, _BLOW_UPS].any(axis=1) | OVERFLOWED * counts[:, _OVERFLOWS].any(axis=1)
             status.numpy()[:] |= self._errors | warned.astype(np.int32)
-
-
-def _share(array: np.ndarray) -> wp.array:
-    """From the pointer, since Warp would otherwise be free to copy in silence."""
-    rows = array.reshape(len(array), array[0].size)
-    if rows.dtype != np.float64:
-        raise TypeError(f"only fields of real numbers can be shared, not {rows.dtype}")
-    shared = wp.array(ptr=array.ctypes.data, dtype=wp.float64, shape=rows.shape, strides=rows.strides, device="cpu")
-    shared.owner_array = array
-    return shared
 
 
 @contextmanager
