@@ -1,6 +1,6 @@
 """The base of every config: immutable, strict about keys, with errors that a person can act on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -25,6 +25,12 @@ Number = Annotated[float, BeforeValidator(_refuse_booleans)]
 Integer = Annotated[int, BeforeValidator(_refuse_booleans)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+
+
+def refuse_unknown(keys: Iterable[str], valid: Sequence[str]) -> None:
+    for key in keys:
+        if key not in valid:
+            raise ServowarpError(f"unknown key {key!r}; {suggest(key, valid)}")
 
 
 class Settings(BaseModel):

@@ -84,6 +84,8 @@ class Bus:
     """What the encoder reads."""
     velocity: wp.array
     """The motor's speed, at the output shaft."""
+    open_circuit: wp.array
+    """The battery's voltage before sag."""
     enabled: wp.array
     """False where the user has switched torque off."""
     delay_steps: wp.array

@@ -114,6 +114,7 @@ class Drive:
             command=feed.command,
             position=feed.position,
             velocity=feed.velocity,
+            open_circuit=feed.open_circuit,
             enabled=self.enabled,
             delay_steps=feed.delay_steps,
             readouts=self._readouts,

@@ -32,9 +32,10 @@ class PD(ActuatorConfig):
     """Times kp. A range is drawn each episode."""
 
     def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
-        return PDActuator(self, [self._override(joint) for joint in joints])
+        return PDActuator(self, [self.override(joint) for joint in joints])
 
-    def _override(self, joint: Joint) -> Joint:
+    def override(self, joint: Joint) -> Joint:
+        """The joint with this config's gains and limit in place of the XML's."""
         if self.kp is None and joint.kp is None:
             raise ServowarpError(f"joint {joint.name!r} has no position actuator in the XML; give the PD a `kp`")
         if self.kp is None and joint.has_dynamics:

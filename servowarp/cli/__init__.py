@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from servowarp.cli import bench_files, fit
+from servowarp.cli import bench_files, fit, probe, servos
 from servowarp.errors import ServowarpError
 
 app = typer.Typer(
@@ -14,7 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit.fit, fit.score, bench_files.synthesize, bench_files.trajectories):
+app.add_typer(probe.app, name="probe")
+for command in (servos.servos, fit.fit, fit.score, bench_files.synthesize, bench_files.trajectories):
     app.command()(command)
 
 

@@ -95,7 +95,7 @@ class MjwarpEngine:
             if constants:
                 for name in _CONSTANTS:
                     self.per_world(name)
-                if expand_field(self.warp_model.stat, "meaninertia", self.worlds):
+                if hasattr(self.warp_model, "stat") and expand_field(self.warp_model.stat, "meaninertia", self.worlds):
                     self.graph = None
                 mjw.set_const(self.warp_model, self.warp_data)
             mjw.forward(self.warp_model, self.warp_data)

@@ -1,0 +1,113 @@
+"""`servowarp probe` and the options that all its commands share."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+
+
+def _shared_options(
+    actuator: Annotated[
+        list[str] | None, Option(help="A registered name or a TOML file; may repeat. [default: pd, bam]")
+    ] = None,
+    config: Annotated[Path | None, Option(help="A simulation's TOML file, or a result.json to repeat.")] = None,
+    robot: Annotated[str | None, Option(help="An MJCF file. [default: microduck]")] = None,
+    servo: Annotated[str | None, Option(help="A bundled servo or a parameter file, for bam and matched_pd.")] = None,
+    keyframe: Annotated[str | None, Option(help="The start pose: a keyframe, or 'default'. [default: home]")] = None,
+    engine: Annotated[str | None, Option(help="auto, mujoco or mjwarp. [default: auto]")] = None,
+    worlds: Annotated[int | None, Option(help="[default: 64]")] = None,
+    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+    out: Annotated[Path | None, Option(help="The folder for result.json and report.html. [default: runs/NAME]")] = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def with_shared_options(own_options: Callable[..., dict[str, Any]]) -> Callable[..., None]:
+    """Make a command of a function that returns its probe's options; it runs `servowarp.probes.<its name>`."""
+    own, shared = (inspect.signature(function).parameters for function in (own_options, _shared_options))
+
+    def command(context: typer.Context, **given: Any) -> None:
+        options = own_options(**{name: given.pop(name) for name in own})
+        # Options may also stand before the probe's name.
+        context.obj = (context.obj or {}) | {
+            key: value for key, value in (given | options).items() if value is not None
+        }
+        if context.invoked_subcommand is None:
+            _run(own_options.__name__, **context.obj)
+
+    first = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    parameters = [first, *own.values(), *shared.values()]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__name__, command.__doc__ = own_options.__name__, own_options.__doc__
+    return command
+
+
+def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, **options: Any) -> None:
+    from servowarp import probes
+    from servowarp.cli.progress import progress_bar
+    from servowarp.files import make_folder
+    from servowarp.reports.probes import publish_probe
+    from servowarp.sim.engine import choose_engine
+
+    out = out or Path("runs") / ("probe" if name == "overview" else name)
+    make_folder(out)
+    with progress_bar() as progress:
+        result = getattr(probes, name)(actuator, progress=progress, **options)
+    engine = next(iter(result.config["setups"].values()))["engine"]
+    automatic, reason = choose_engine("auto")
+    print(
+        f"Engine: {engine}"
+        + (f" ({reason})" if engine == automatic and options.get("engine", "auto") == "auto" else "")
+    )
+    publish_probe(result, out)
+
+
+@app.callback()
+@with_shared_options
+def overview() -> dict[str, Any]:
+    """Measure what the actuator changes. Alone, it runs home, gate and step."""
+    return {}
+
+
+@app.command()
+@with_shared_options
+def home(
+    duration: Annotated[float | None, Option(help="Seconds. [default: 8]")] = None,
+    push_speed: Annotated[float | None, Option(help="The most that a push adds, m/s. [default: 0.3]")] = None,
+) -> dict[str, Any]:
+    """Hold the start pose with zero action: does the robot fall, when, and why?"""
+    return {"duration": duration, "push_speed": push_speed}
+
+
+@app.command()
+@with_shared_options
+def gate(
+    foot: Annotated[list[str] | None, Option(help="A foot's geom or body; may repeat. [default: found]")] = None,
+    duration: Annotated[float | None, Option(help="Seconds of standing. [default: 8]")] = None,
+) -> dict[str, Any]:
+    """Compare contact gates with the true sole-to-floor distance."""
+    return {"foot_names": foot, "duration": duration}
+
+
+@app.command()
+@with_shared_options
+def step(
+    joint: Annotated[str | None, Option(help="[default: the first knee or elbow, else the first joint]")] = None,
+    size: Annotated[float | None, Option(help="Of the step and the sines, rad. [default: 0.1]")] = None,
+    duration: Annotated[float | None, Option(help="Seconds recorded after the step. [default: 1]")] = None,
+) -> dict[str, Any]:
+    """Step and frequency response of one joint, and the jitter that reaches the trunk."""
+    return {"joint": joint, "size": size, "duration": duration}
+
+
+@app.command()
+@with_shared_options
+def ablation(joint: Annotated[str | None, Option(help="The joint of the step response.")] = None) -> dict[str, Any]:
+    """Add each ingredient of the servo alone to PD, and leave it alone out of BAM."""
+    return {"step": {"joint": joint} if joint else None}

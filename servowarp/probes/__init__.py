@@ -1,0 +1,49 @@
+"""Controlled experiments: every actuator meets the same robot, starts and pushes.
+
+Each function takes the same arguments and returns a `Result`:
+
+- `actuators`: registered names, TOML files or configs, as a list or as a dict by label. PD and BAM by default.
+- `config`: the common ground, as a `SimConfig`, its file, or an earlier `result.json`.
+- keywords: `servo`, `progress`, any `SimConfig` field (`robot`, `worlds`, `seed`, ...), and the probe's own options.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from servowarp.probes.ablation_probe import Ablation
+from servowarp.probes.gate_probe import Gate
+from servowarp.probes.home_probe import Home
+from servowarp.probes.runner import run
+from servowarp.probes.setups import Choices
+from servowarp.probes.step_probe import Step
+from servowarp.results import Result
+from servowarp.sim.config import SimConfig
+
+__all__ = ["ablation", "gate", "home", "overview", "step"]
+
+_Config = SimConfig | str | Path | None
+
+
+def home(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+    """Hold the start pose, with and without pushes: falls, sag, and the margin to the support polygon."""
+    return run([Home], actuators, config, **options)
+
+
+def gate(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+    """Compare contact gates with the sole-to-floor distance, standing and stepping."""
+    return run([Gate], actuators, config, **options)
+
+
+def step(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+    """One joint's step and frequency response, and the jitter that reaches the trunk."""
+    return run([Step], actuators, config, **options)
+
+
+def ablation(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+    """Add each ingredient of the servo alone to PD, and leave it alone out of BAM."""
+    return run([Ablation], actuators, config, **options)
+
+
+def overview(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+    """`home`, `gate` (where the robot has feet) and `step`, with the results of each under its name."""
+    return run([Home, Gate, Step], actuators, config, **options)

@@ -1,0 +1,51 @@
+"""Run probes over setups, and record all that is needed to run them again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from servowarp.files import naming
+from servowarp.probes.base import Probe, Progress, portion, silent
+from servowarp.probes.scene import Scene
+from servowarp.probes.setups import Choices, make_setups, read_earlier_run
+from servowarp.results import Result
+from servowarp.settings import refuse_unknown
+from servowarp.sim.config import SimConfig
+from servowarp.sim.sim import Sim
+
+
+def run(
+    kinds: Sequence[type[Probe]],
+    actuators: Choices | None = None,
+    config: SimConfig | str | Path | None = None,
+    *,
+    servo: str | None = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> Result:
+    """`options` are the probes' own and `SimConfig` fields. Several probes nest their results by name."""
+    own = {key for kind in kinds for key in kind.model_fields}
+    refuse_unknown(options, [*own, *SimConfig.model_fields])
+    setups = make_setups(actuators, config, servo, **{key: value for key, value in options.items() if key not in own})
+    earlier = read_earlier_run(config).get("probes", {})
+    probes = []
+    for kind in kinds:
+        with naming(f"probe {kind.name}"):
+            given = {key: value for key, value in options.items() if key in kind.model_fields}
+            probes.append(kind(**earlier.get(kind.name, {}) | given))
+    for setup in setups.values():  # so that a mistake in the last setup does not cost the first one's run
+        Sim(setup.replace(worlds=1, feet=None))
+
+    if len(probes) > 1 and not Scene.of(next(iter(setups.values()))).floats:
+        probes = [probe for probe in probes if not probe.needs_feet]
+    results = {
+        probe.name: probe.run(setups, portion(progress, probe.name, index, len(probes)))
+        for index, probe in enumerate(probes)
+    }
+    record = {
+        "probes": {probe.name: probe.model_dump(mode="json") for probe in probes},
+        "setups": {label: setup.model_dump(mode="json") for label, setup in setups.items()},
+    }
+    if len(kinds) > 1:
+        return Result("probe", record, results)
+    return Result(f"probe {kinds[0].name}", record, results[kinds[0].name])

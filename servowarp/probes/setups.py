@@ -1,0 +1,139 @@
+"""From a user's choice of actuators to labelled configs that differ in the actuator alone."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from servowarp.actuators.base import ActuatorConfig
+from servowarp.actuators.registry import actuator_names
+from servowarp.errors import ServowarpError
+from servowarp.files import naming, read_table
+from servowarp.results import FORMAT
+from servowarp.sim.config import SimConfig
+from servowarp.sim.engine import choose_engine
+
+DEFAULT_ACTUATORS = ("pd", "bam")
+DEFAULT_WORLDS = 64
+_OWN_KEYS = ("actuator", "battery")
+
+Choice = str | Path | ActuatorConfig | SimConfig | Sequence[ActuatorConfig]
+Choices = Sequence[Choice] | Mapping[str, Choice]
+
+
+def make_setups(
+    actuators: Choices | None = None,
+    config: SimConfig | str | Path | None = None,
+    servo: str | None = None,
+    **overrides: Any,
+) -> dict[str, SimConfig]:
+    """One resolved config for each label.
+
+    An actuator is a registered name, a TOML file or a config. `config` is the common ground: a `SimConfig`,
+    its file, or an earlier `result.json`. `overrides` are `SimConfig` fields, and have the last word.
+    """
+    earlier = read_earlier_run(config)
+    if earlier:
+        with naming(str(config)):
+            saved = {
+                label: SimConfig(**table).anchored(Path(str(config)).parent)
+                for label, table in earlier["setups"].items()
+            }
+        base = {key: value for key, value in _given(next(iter(saved.values()))).items() if key not in _OWN_KEYS}
+    else:
+        saved = {}
+        base = _given(SimConfig.load(config) if isinstance(config, str | Path) else config or SimConfig())
+    if not actuators and "actuator" in base:
+        named = base["actuator"] if isinstance(base["actuator"], str) else None
+        label = named or (Path(config).stem if isinstance(config, str | Path) else _label(base["actuator"]))
+        actuators = {label: base["actuator"]}
+    chosen = {
+        label: _given(saved[choice]) if isinstance(choice, str) and choice in saved else _read_choice(choice)
+        for label, choice in _labelled(actuators or list(saved) or DEFAULT_ACTUATORS).items()
+    }
+
+    common = {"worlds": DEFAULT_WORLDS} | base | _agreed(chosen, overrides) | overrides
+    setups = {}
+    for label, keys in chosen.items():
+        setup = SimConfig(**common | {key: keys[key] for key in _OWN_KEYS if key in keys})
+        setups[label] = setup.with_preset(servo).resolved().replace(engine=choose_engine(setup.engine)[0])
+    takes_servo = [
+        isinstance(chosen[label].get("actuator"), str) and hasattr(s.groups[0], "servo") for label, s in setups.items()
+    ]
+    if servo is not None and not any(takes_servo):
+        raise ServowarpError("--servo would change nothing: it serves actuators given by name, such as --actuator bam")
+    return setups
+
+
+def read_earlier_run(config: SimConfig | str | Path | None) -> dict[str, Any]:
+    """The `config` of a probe's `result.json`, given whole or alone. Empty for anything else."""
+    if not isinstance(config, str | Path):
+        return {}
+    table = read_table(Path(config))
+    if "results" in table:
+        if table.get("format") != FORMAT:
+            raise ServowarpError(f"{config}: result format {table.get('format')!r} is not known; upgrade servowarp")
+        table = table.get("config")  # type: ignore[assignment]
+    elif "setups" not in table:
+        return {}
+    for key in ("setups", "probes"):
+        part = table.get(key) if isinstance(table, dict) else None
+        if not (isinstance(part, dict) and part and all(isinstance(item, dict) for item in part.values())):
+            raise ServowarpError(f"{config}: not a probe's result: its config has no table of {key!r}")
+    return table
+
+
+def _given(config: SimConfig) -> dict[str, Any]:
+    return {key: getattr(config, key) for key in config.model_fields_set}
+
+
+def _is_file(choice: Choice) -> bool:
+    if isinstance(choice, str):
+        return choice not in actuator_names() and bool(Path(choice).suffix or Path(choice).is_file())
+    return isinstance(choice, Path)
+
+
+def _label(choice: Choice) -> str:
+    if isinstance(choice, str | Path):
+        return Path(choice).stem if _is_file(choice) else str(choice)
+    if isinstance(choice, SimConfig):
+        return _label(choice.actuator)
+    return choice.type if isinstance(choice, ActuatorConfig) else "+".join(dict.fromkeys(g.type for g in choice))
+
+
+def _labelled(actuators: Choices) -> Mapping[str, Choice]:
+    if isinstance(actuators, Mapping):
+        return actuators
+    labelled: dict[str, Choice] = {}
+    for choice in [actuators] if isinstance(actuators, str | Path | ActuatorConfig) else actuators:
+        if _label(choice) in labelled:
+            raise ServowarpError(f"two actuators have the label {_label(choice)!r}; rename a file, or pass a dict")
+        labelled[_label(choice)] = choice
+    return labelled
+
+
+def _read_choice(choice: Choice) -> dict[str, Any]:
+    if isinstance(choice, SimConfig):
+        return _given(choice)
+    if not _is_file(choice):
+        return _given(SimConfig(actuator=choice))  # type: ignore[arg-type]
+    path = Path(str(choice))
+    with naming(path):
+        table = read_table(path)
+        if "kt" in table:
+            raise ServowarpError("this is a servo's parameter file; pass it as --servo, with --actuator bam")
+        keys = _given(SimConfig(**{"actuator": table} if "type" in table else table).anchored(path.parent))
+        if "actuator" not in keys:
+            raise ServowarpError('it names no actuator; add actuator = "NAME" or an [[actuator]] table')
+    return keys
+
+
+def _agreed(chosen: Mapping[str, dict[str, Any]], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """What the actuators' files say of anything else holds for all, or the experiment would be confounded."""
+    agreed: dict[str, Any] = {}
+    for label, keys in chosen.items():
+        for key in keys.keys() - {*_OWN_KEYS, *overrides}:
+            if agreed.setdefault(key, keys[key]) != keys[key]:
+                raise ServowarpError(
+                    f"{label} sets {key} = {keys[key]!r}, but an earlier actuator has {agreed[key]!r}; a probe varies the actuator alone"
+                )
+    return agreed

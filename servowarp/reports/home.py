@@ -1,0 +1,139 @@
+"""The `home` probe's report."""
+
+from typing import Any
+
+import numpy as np
+
+from servowarp.reports.figures import DEGREES, cell, draw_band, floats, trouble_notes
+from servowarp.reports.page import Block, Note, Table
+from servowarp.reports.plots import colour, plot
+
+
+def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
+    runs = [(label, name, figures) for label, both in results.items() for name, figures in both.items()]
+    still = {label: both["still"] for label, both in results.items()}
+    fixed = runs[0][2]["fixed_base"]
+    page: list[Block] = [note for label, name, figures in runs for note in trouble_notes(f"{label}, {name}", figures)]
+    if not fixed:
+        if runs[0][2]["floor_added"]:
+            page.append(Note("The model has no floor, so a plane was put under the robot's feet.", warning=True))
+        page += [_falls_table(runs, options), *_verdicts(still, options)]
+        _plot_balance(page, results)
+        _plot_top_view(page, still)
+    when = "at the end" if fixed else f"at {options['sag_time']:g} s, or just before an earlier fall"
+    joints = list(runs[0][2]["joints"])
+    rows = [
+        [joint, *(cell(run["joints"].get(joint, {}), "sag_rad", DEGREES, 2) for run in still.values())]
+        for joint in joints
+    ]
+    page.append(Table(f"Sag per joint in degrees, {when}", ["Joint", *still], rows, in_terminal=fixed))
+    _plot_sag(page, still)
+    return page
+
+
+def _worst_joint(figures: dict[str, Any]) -> str:
+    return max(figures["joints"], key=lambda joint: figures["joints"][joint]["sag_rad"] or 0.0)
+
+
+def _falls_table(runs: list[tuple[str, str, Any]], options: dict[str, Any]) -> Table:
+    rows = [
+        [
+            label,
+            name,
+            cell(figures, "fall_fraction", 100, 0),
+            cell(figures, "mean_fall_time_s", digits=2),
+            cell(figures, "least_margin_m", 1000),
+            cell(figures["joints"][_worst_joint(figures)], "sag_rad", DEGREES),
+        ]
+        for label, name, figures in runs
+    ]
+    return Table(
+        f"Holding the start pose for {options['duration']:g} s",
+        ["Actuator", "Trial", "Fell, %", "Time to fall, s", "Least margin, mm", "Worst sag, °"],
+        rows,
+        f"A fall is a tilt past {options['fall_tilt_deg']:g}°. The margin is the distance from the centre of mass to "
+        "the edge of the soles that are on the floor, negative outside. A robot that falls before the first push "
+        "gives the same figures in both trials.",
+        labels=2,
+    )
+
+
+def _verdicts(still: dict[str, Any], options: dict[str, Any]) -> list[Block]:
+    notes: list[Block] = []
+    for label, figures in still.items():
+        worst = _worst_joint(figures)
+        if figures["mean_fall_time_s"] == 0:
+            notes.append(
+                Note(f"{label}: the start pose is already tilted past {options['fall_tilt_deg']:g}°.", warning=True)
+            )
+        elif figures["fall_fraction"]:
+            sag = (figures["joints"][worst]["sag_rad"] or 0.0) * DEGREES
+            notes.append(
+                Note(
+                    f"Under {label}, unpushed: the joints give way ({worst} by {sag:.1f}°), the centre of mass leaves "
+                    f"the support polygon for good at {figures['margin_lost_s']:.2f} s, and the robot is down at "
+                    f"{figures['mean_fall_time_s']:.2f} s."
+                )
+            )
+        if figures["collapsed_fraction"]:
+            share = figures["collapsed_fraction"]
+            notes.append(
+                Note(f"{label}: {share:.0%} of worlds stayed level but sank below half their height.", warning=True)
+            )
+    return notes
+
+
+def _plot_balance(page: list[Block], results: dict[str, Any]) -> None:
+    with plot(
+        page,
+        "Balance over time",
+        "Margin and tilt are those of the worlds still standing.",
+        rows=2,
+        columns=3,
+        height=2.4,
+        sharex=True,
+    ) as axes:
+        for row, name in enumerate(("still", "pushed")):
+            standing, margin, tilt = axes[3 * row : 3 * row + 3]
+            for index, (label, both) in enumerate(results.items()):
+                series = both[name]["series"]
+                standing.plot(series["time_s"], 100 * floats(series["standing"]), color=colour(index), label=label)
+                draw_band(margin, series["time_s"], series["margin_m"], index, label, 1000)
+                draw_band(tilt, series["time_s"], series["tilt_rad"], index, label, DEGREES)
+            standing.set(title=f"{name}: worlds standing, %", ylim=(-3, 103))
+            margin.axhline(0, color="black", linewidth=0.8)
+            top = max(margin.get_ylim()[1], 1.0)
+            margin.set(title=f"{name}: support margin, mm", ylim=(max(margin.get_ylim()[0], -2 * top), top))
+            tilt.set(title=f"{name}: tilt, °")
+        axes[0].legend()
+        for bottom in axes[3:]:
+            bottom.set_xlabel("s")
+
+
+def _plot_top_view(page: list[Block], still: dict[str, Any]) -> None:
+    views = {label: figures["top_view"] for label, figures in still.items() if figures["top_view"]}
+    if not views:
+        return
+    caption = "One world without pushes. The dot is where the centre of mass starts; grey is the soles."
+    with plot(page, "The centre of mass from above", caption) as (axes,):
+        for sole in next(iter(views.values()))["soles_m"]:
+            axes.fill(*(1000 * floats(sole).T), color="#c5ccd3", edgecolor="#8a949e", linewidth=2)
+        for index, (label, view) in enumerate(views.items()):
+            path = 1000 * floats(view["centre_of_mass_m"]).reshape(-1, 2)
+            axes.plot(
+                *path.T, marker="o", markevery=[0][: len(path)], color=colour(index), label=label, zorder=9 - index
+            )
+        axes.set(xlabel="ahead, mm", ylabel="left, mm")
+        axes.set_aspect("equal", adjustable="datalim")
+        axes.legend()
+
+
+def _plot_sag(page: list[Block], still: dict[str, Any]) -> None:
+    with plot(page, "Sag of the five worst joints, without pushes", columns=len(still), sharey=True) as panels:
+        for axes, (label, figures) in zip(panels, still.items(), strict=True):
+            curves = {joint: floats(curve) * DEGREES for joint, curve in figures["series"]["sag_rad"].items()}
+            for joint in sorted(curves, key=lambda joint: -np.nansum(curves[joint]))[:5]:
+                axes.plot(figures["series"]["time_s"], curves[joint], label=joint)
+            axes.set(title=label, xlabel="s")
+            axes.legend()
+        panels[0].set_ylabel("°")

@@ -1,0 +1,23 @@
+"""The report of any probe. Probe NAME is drawn by `blocks(results, options)` in `reports/NAME.py`."""
+
+import importlib
+from pathlib import Path
+
+from servowarp.reports.page import Block, Heading, Note, publish
+from servowarp.results import Result
+
+
+def publish_probe(result: Result, out: Path | str) -> None:
+    """Print a probe's tables, and write its `result.json` and `report.html` into the folder `out`."""
+    setup = next(iter(result.config["setups"].values()))
+    blocks: list[Block] = [
+        Note(
+            f"{setup['robot']} under {', '.join(result.config['setups'])}: {setup['worlds']} worlds, seed "
+            f"{setup['seed']}, engine {setup['engine']}. Every actuator meets the same starts and pushes. "
+            "Figures carry 95% confidence intervals over worlds; bands in plots span the middle 80% of worlds."
+        )
+    ]
+    for name, options in result.config["probes"].items():
+        results = result.results[name] if result.experiment == "probe" else result.results
+        blocks += [Heading(name), *importlib.import_module(f"servowarp.reports.{name}").blocks(results, options)]
+    publish(f"servowarp {result.experiment}", blocks, result, Path(out))
