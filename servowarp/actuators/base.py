@@ -4,20 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Annotated, Any, Protocol, Self
 
 import mujoco
 import numpy as np
 import warp as wp
 from numpy.typing import ArrayLike
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.dice import Dice
 from servowarp.actuators.joints import Joint
 from servowarp.actuators.kernels import bind
 from servowarp.actuators.ranges import NonNegativeRanged, PositiveRanged, Range, as_range
-from servowarp.settings import Names, Settings
+from servowarp.settings import Names, NonNegative, Settings
 
 
 class Host(Protocol):
@@ -45,6 +45,7 @@ class Slot:
     dof: int
     ctrl: int
     output: int  # in actuator_velocity and actuator_force
+    backlash: int  # the gap's own joint in qpos, or -1
 
 
 Slots: Any = wp.array(dtype=Slot)
@@ -150,6 +151,8 @@ class ActuatorConfig(Settings):
     """Never let a jittering delay hand the servo an older target after a newer one."""
     armature_scale: PositiveRanged = 1.0
     """Times the joint's armature. A range is drawn each episode."""
+    backlash: Annotated[NonNegative, Field(le=0.5)] = 0.0
+    """rad of play from stop to stop. It adds a joint to the model, and the encoder reads the output side."""
 
     @field_validator("armature_scale")
     @classmethod

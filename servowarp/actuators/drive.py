@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 import warp as wp
 
+from servowarp.actuators.backlash import backlash_name
 from servowarp.actuators.base import Bus, Host, Readouts, Slot, Slots
 from servowarp.actuators.dice import Dice
 from servowarp.actuators.feed import Feed
@@ -177,5 +178,7 @@ def _addresses(plan: Plan, model: mujoco.MjModel, prefix: str) -> np.ndarray:
         index = model.joint(prefix + joint.name).id
         actuator = actuators_of(model, index)[0]
         control, output = control_address(model, actuator), control_address(model, actuator, "actuator_outadr")
-        addresses[column] = column, model.jnt_qposadr[index], model.jnt_dofadr[index], control, output
+        config = plan.group_of(column).config
+        play = model.joint(prefix + backlash_name(joint.name)).qposadr[0] if config and config.backlash else -1
+        addresses[column] = column, model.jnt_qposadr[index], model.jnt_dofadr[index], control, output, play
     return addresses

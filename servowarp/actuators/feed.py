@@ -76,6 +76,8 @@ def _feed(
     for column in range(lines.shape[0]):
         line = lines[column]
         angle = qpos[world, line.slot.qpos]
+        if line.slot.backlash >= 0:
+            angle += qpos[world, line.slot.backlash]
         position[world, column] = angle
         velocity[world, column] = qvel[world, line.slot.dof]
         if step == 0:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import mujoco
 
+from servowarp.actuators.backlash import add_backlash, refuse_unfit
 from servowarp.actuators.base import Actuator, ActuatorConfig
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.joints import Joint, convert_to_motors, match_names, read_joints, refuse_other_transmissions
@@ -84,9 +85,13 @@ def prepare(
     elif unnamed:
         groups.append(Group(None, NativeActuator([joints[column] for column in unnamed]), unnamed))
 
+    gaps = {joints[c].name: g.config.backlash for g in groups if g.config and g.config.backlash for c in g.columns}
+    for name in gaps:
+        refuse_unfit(original, name)
     convert_to_motors(spec, original, [joints[c].name for group in groups if group.config for c in group.columns])
     for group in groups:
         group.actuator.prepare(spec)
+    add_backlash(spec, original, gaps)
     return Plan(joints, groups, battery)
 
 

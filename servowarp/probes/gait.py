@@ -39,7 +39,7 @@ def _foot_path(phase: float) -> tuple[float, float]:
     """(ahead, up): an arch forwards, then straight back along the floor."""
     if phase < _SWING_SHARE:
         swing = phase / _SWING_SHARE
-        return -np.cos(np.pi * swing) / 2, np.sin(np.pi * swing)
+        return -np.cos(np.pi * swing) / 2, np.sin(np.pi * swing) ** 2
     return 0.5 - (phase - _SWING_SHARE) / (1 - _SWING_SHARE), 0.0
 
 

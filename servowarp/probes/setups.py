@@ -134,6 +134,7 @@ def _agreed(chosen: Mapping[str, dict[str, Any]], overrides: Mapping[str, Any]) 
         for key in keys.keys() - {*_OWN_KEYS, *overrides}:
             if agreed.setdefault(key, keys[key]) != keys[key]:
                 raise ServowarpError(
-                    f"{label} sets {key} = {keys[key]!r}, but an earlier actuator has {agreed[key]!r}; a probe varies the actuator alone"
+                    f"{label} sets {key} = {keys[key]!r}, but an earlier actuator has {agreed[key]!r}; "
+                    "a probe varies the actuator alone"
                 )
     return agreed

@@ -15,7 +15,8 @@ _GEOM = mujoco.mjtGeom
 
 def surface_points(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> np.ndarray:
     """The points of a geom, in the world, that could touch a level floor."""
-    kind, size, rotation = model.geom_type[geom], model.geom_size[geom], data.geom_xmat[geom].reshape(3, 3)
+    kind, size = _GEOM(model.geom_type[geom]), model.geom_size[geom]
+    rotation = data.geom_xmat[geom].reshape(3, 3)
     down = -rotation[2]  # in the geom's frame
     if kind in (_GEOM.mjGEOM_MESH, _GEOM.mjGEOM_SDF):
         first = model.mesh_vertadr[model.geom_dataid[geom]]

@@ -175,11 +175,14 @@ class Sim:
         return self._feet
 
     def joint_positions(self) -> np.ndarray:
-        """(worlds, joints) in rad, copied to the host."""
-        return self.qpos.numpy()[:, self.drive.addresses["qpos"]]
+        """(worlds, joints) in rad, copied to the host. With backlash, the output side's."""
+        qpos, at = self.qpos.numpy(), self.drive.addresses
+        return qpos[:, at["qpos"]] + np.where(at["backlash"] >= 0, qpos[:, at["backlash"]], 0)
 
     def joint_velocities(self) -> np.ndarray:
-        return self.qvel.numpy()[:, self.drive.addresses["dof"]]
+        qvel, at = self.qvel.numpy(), self.drive.addresses
+        has_play = at["backlash"] >= 0  # its DOF follows the motor's
+        return qvel[:, at["dof"]] + np.where(has_play, qvel[:, at["dof"] + has_play], 0)
 
     def set_torque(self, enabled: Any) -> None:
         """Switch motors on or off until the next reset: one boolean, one per joint, or (worlds, joints)."""
