@@ -10,7 +10,7 @@ from servowarp.errors import ServowarpError
 
 INTERRUPTED = 130
 
-Logs = Annotated[list[Path] | None, typer.Argument(metavar="LOGS...", help="JSON or CSV logs, or folders of them.")]
+Logs = Annotated[list[Path] | None, typer.Argument(metavar="LOGS", help="JSON or CSV logs, or folders of them.")]
 Config = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A result.json to repeat, or a TOML config. Options override it.")
 ]

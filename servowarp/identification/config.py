@@ -29,13 +29,13 @@ class BenchConfig(Settings):
 class FitConfig(BenchConfig):
     servo: Annotated[str, Field(min_length=1)]
     """A bundled name, which supplies the firmware's constants, or any name together with `firmware`."""
-    firmware: dict[str, Any] = {}
+    firmware: dict[str, Any] = Field(default_factory=dict)
     """Fields of `Firmware`. Without `error_gain`, an unknown servo's gain and limits are fitted."""
     model: FrictionModel | Literal["all"] = "m6"
     holdout: str = "auto"
     """`kp=400`, `mass=0.5`, `length=0.1`, `trajectory=sin_sin`, `random=0.25` or `none`."""
-    fix: dict[str, Figure] = {}
-    bound: dict[str, tuple[Figure, Figure]] = {}
+    fix: dict[str, Figure] = Field(default_factory=dict)
+    bound: dict[str, tuple[Figure, Figure]] = Field(default_factory=dict)
     free: tuple[Literal["error_gain_ratio", "max_velocity", "current_limit"], ...] = ()
     """Firmware figures to fit as well."""
     timestep: Timestep = 0.005

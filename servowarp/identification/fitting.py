@@ -150,7 +150,8 @@ def _describe_parameters(found: _Findings, problem: Problem, best: Servo, logs: 
     raised = [*flags.mismatch_flags(logs, best), *flags.design_flags(problem.bench.logs)]
     intervals = {}
     if found.sensitivity:
-        raised += flags.parameter_flags(space, point, found.sensitivity)
+        ensemble = [list(_figures(space.servo(member), space.free).values()) for member in found.members]
+        raised += flags.parameter_flags(space, point, found.sensitivity.loose_groups(ensemble))
         if len(found.members) >= 5:
             intervals = uncertainty.intervals(problem, point, found.members, found.sensitivity)
     if len(problem.bench.logs) < uncertainty.MIN_LOGS:

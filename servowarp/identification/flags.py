@@ -8,7 +8,6 @@ import numpy as np
 from servowarp.actuators.servo import Servo
 from servowarp.identification.logs import Log
 from servowarp.identification.space import LIMITS, Space
-from servowarp.identification.uncertainty import Sensitivity
 
 Flag = dict[str, Any]
 
@@ -33,7 +32,7 @@ def flag(kind: str, parameters: Sequence[str], message: str) -> Flag:
     return {"kind": kind, "parameters": list(parameters), "message": message}
 
 
-def parameter_flags(space: Space, point: np.ndarray, sensitivity: Sensitivity) -> Iterator[Flag]:
+def parameter_flags(space: Space, point: np.ndarray, loose_groups: list[list[int]]) -> Iterator[Flag]:
     names, servo = list(space.free), space.servo(point)
     margin = 1e-3 * (space.high - space.low)
     for name, low, high in zip(names, point < space.low + margin, point > space.high - margin, strict=True):
@@ -44,7 +43,7 @@ def parameter_flags(space: Space, point: np.ndarray, sensitivity: Sensitivity) -
             message = f"{name} is at its {'lower' if low else 'upper'} bound of {value:.3g}"
             yield flag("at_bound", [name], f"{message}; to let it go further, give --bound {name}=LOW:HIGH")
 
-    for group in sensitivity.loose_groups():
+    for group in loose_groups:
         members = [names[index] for index in group]
         advice = dict.fromkeys(next(v for k, v in _EXPERIMENTS.items() if k in name) for name in members)
         problem = f"separate {', '.join(members[:-1])} and {members[-1]}" if members[1:] else f"determine {members[0]}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import kernel
+from servowarp.actuators.kernels import Ints1D, kernel
 from servowarp.actuators.law import coefficients_type, drive_motor, dry_friction, limit_rate, pack_servos
 from servowarp.actuators.servo import Servo
 from servowarp.errors import ServowarpError
@@ -57,25 +57,27 @@ def roll_out(
     first_task: int,
     servos: Candidates,
     offsets_and_lags: Pairs,  # the rig's zero in rad, and the delay in steps
+    chosen: Ints1D,  # which logs to run
     runs: Runs,
     targets: Floats,
     enabled: Floats,
     samples: Samples,
     dt: float,
-    errors: Table,  # out: (candidates, logs), the integral of |error| over time
+    errors: Table,  # out: (candidates, chosen logs), the integral of |error| over time
     residuals: Table,  # out: (candidates, samples), unless it is empty
 ) -> None:
     task = first_task + wp.tid()
     candidate = task % servos.shape[0]  # neighbours share a log, and so its length and its memory
     log = task // servos.shape[0]
     servo = servos[candidate]
-    run = runs[log]
+    run = runs[chosen[log]]
     offset = offsets_and_lags[candidate][0]
     lag = int(offsets_and_lags[candidate][1])
     # The search needs a delay that varies smoothly; a finished fit has whole steps, as Sim does.
     blend = offsets_and_lags[candidate][1] - float(lag)
     inertia = run.inertia + servo.armature
     response = dt / (inertia + dt * servo.friction_viscous)  # viscous friction is implicit
+    force_range = run.voltage * servo.kt / servo.R  # as Sim gives the joint's motor
 
     position = run.start_position
     velocity = run.start_velocity
@@ -99,6 +101,7 @@ def roll_out(
             motor, _duty, _current, _saturated = drive_motor(
                 servo, run.kp, goal - position, velocity, run.voltage, powered
             )
+            motor = wp.clamp(motor, -force_range, force_range)
             gravity = -run.load * wp.sin(position + offset)
             torque = motor + gravity - servo.friction_viscous * velocity
             friction = wp.clamp(-IMPEDANCE * (torque + inertia / dt * velocity), -budget, budget)
@@ -149,7 +152,7 @@ class Bench:
         runs["first_step"] = np.cumsum([0, *map(len, targets)])[:-1]
         runs["first_sample"], runs["end_sample"] = self.edges[:-1], self.edges[1:]
         self._steps = sum(map(len, targets))
-        self._runs = runs
+        self._runs = wp.array(runs, dtype=Run, device=self.device)
         self._shared = [
             wp.array(np.concatenate(parts), dtype=dtype, device=self.device)
             for parts, dtype in ((targets, float), (enabled, float), (samples, Sample))
@@ -184,7 +187,8 @@ class Bench:
         arguments = [
             pack_servos([servo.coefficients() for servo in servos], wp.float32, device),
             wp.array(np.array(extras, dtype=np.float32), dtype=wp.vec2, device=device),
-            wp.array(self._runs[chosen], dtype=Run, device=device),
+            wp.array(np.flatnonzero(chosen), dtype=wp.int32, device=device),
+            self._runs,
             *self._shared,
             self.timestep,
             errors,

@@ -18,8 +18,8 @@ SETTLING = 0.5  # s that are not scored after a long gap, whose commands are unk
 def clean(recording: Recording, options: LogOptions, usual_voltage: float | None) -> Log:
     remarks: list[str] = []
     masked: Counter[str] = Counter()
-    for role in ("time", "position", "target"):
-        _require_enough(np.isfinite(recording.series[role]), f"have a readable {role}")
+    for role, form in (("time", "a number or an ISO date"), ("position", "a number"), ("target", "a number")):
+        _require_enough(np.isfinite(recording.series[role]), f"have a {role} that is {form}")
     time = units.seconds(recording, options)
     position, target = units.radians(recording, options, remarks)
     rig = units.rig(recording, options, usual_voltage, remarks)
@@ -81,7 +81,7 @@ def clean(recording: Recording, options: LogOptions, usual_voltage: float | None
 
 
 def _require_enough(good: np.ndarray, what: str) -> None:
-    if good.sum() < max(MIN_SAMPLES, len(good) / 4):
+    if good.sum() < max(MIN_SAMPLES, len(good) / 3):
         raise NotALog(f"too short or damaged: only {good.sum()} of its {len(good)} samples {what}")
 
 

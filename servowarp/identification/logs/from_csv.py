@@ -27,7 +27,8 @@ def read_csv(path: Path, options: LogOptions) -> list[Recording]:
         raise NotALog(str(error).removeprefix(f"{path}: ")) from None
     start, delimiter = _find_header(lines, options)
     heading, *rows = _split("\n".join(lines[start:]), delimiter)
-    rows = [row for row in rows if row != heading and not row[0].startswith("#")]
+    # Repeated headers and comments go. A full row that starts with "#N/A" is a sample, to be counted.
+    rows = [row for row in rows if row != heading and not (row[0].startswith("#") and len(row) != len(heading))]
     places, units = _locate_columns(heading, options)
     if rows and not any(map(str.isdigit, "".join(rows[0]))):  # a row of units under the names
         for role, place in places.items():
@@ -123,9 +124,9 @@ def _read_titles(lines: list[str], delimiter: str, units: dict[str, str]) -> dic
         role, unit = (len(pair) == 2 and names.recognise(pair[0], {})) or ("", None)
         if role in names.FIGURES | names.LABELS:
             figures[role] = pair[1]
-            if role in names.FIGURES and (parts := _NUMBER_AND_UNIT.fullmatch(pair[1])):
-                if suffix := names.unit_of(role, parts[2]):
-                    figures[role], unit = parts[1], suffix
+            parts = _NUMBER_AND_UNIT.fullmatch(pair[1])
+            if parts and (suffix := names.unit_of(role, parts[2])):
+                figures[role], unit = parts[1], suffix
             if unit:
                 units.setdefault(role, unit)
     return figures

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from servowarp.errors import ServowarpError
 from servowarp.settings import NonNegative, Number, Positive, Settings
@@ -30,7 +31,7 @@ class LogOptions(Settings):
     """The reading with the arm hanging down, in the file's own unit."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     decimal: Literal[".", ","] | None = None
-    columns: dict[Literal["time", "position", "target", "enabled", "volts"], str] = {}
+    columns: dict[Literal["time", "position", "target", "enabled", "volts"], str] = Field(default_factory=dict)
     """The file's name for a column that is not recognised."""
 
 

@@ -1,0 +1,43 @@
+"""Time and memory of a whole fit on a folder of logs, and on ten copies of it."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def measure(logs: Path, out: Path, arguments: list[str]) -> tuple[int, float, float, float]:
+    """Samples, wall and CPU seconds, and peak MiB of one `servowarp fit` in a process of its own."""
+    command = [sys.executable, "-c", "from servowarp.cli import main; main()", "fit", logs, "--out", out, *arguments]
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("the fit failed")
+    wall = time.perf_counter() - started
+    samples = sum(log["samples"] for log in json.loads((out / "result.json").read_text())["results"]["logs"])
+    return samples, wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to `servowarp fit`.")
+    parser.add_argument("logs", type=Path)
+    options, arguments = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for copies in (1, 10):
+            folder = Path(scratch, str(copies))
+            folder.mkdir()
+            for path in options.logs.glob("*.json"):
+                for copy in range(copies):
+                    shutil.copy(path, folder / f"{copy}_{path.name}")
+            samples, wall, cpu, peak = measure(folder, Path(scratch, "out"), arguments)
+            print(f"{samples:9,} samples: {wall:5.0f} s wall, {cpu:5.0f} s CPU, {peak:5.0f} MiB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
