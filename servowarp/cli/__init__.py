@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from servowarp.cli import bench_files, fit, probe, servos
+from servowarp.cli import bench_files, compare, evaluate, export, fit, probe, servos, train
 from servowarp.errors import ServowarpError
 
 app = typer.Typer(
@@ -17,6 +17,10 @@ app = typer.Typer(
 app.add_typer(probe.app, name="probe")
 for command in (servos.servos, fit.fit, fit.score, bench_files.synthesize, bench_files.trajectories):
     app.command()(command)
+app.command()(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command()(compare.compare)
+app.command()(export.export)
 
 
 def main() -> None:

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from servowarp.cli.replay import replay
+
 app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 
 
@@ -51,12 +53,12 @@ def with_shared_options(own_options: Callable[..., dict[str, Any]]) -> Callable[
 def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, **options: Any) -> None:
     from servowarp import probes
     from servowarp.cli.progress import progress_bar
-    from servowarp.files import make_folder
+    from servowarp.files import check_folder
     from servowarp.reports.probes import publish_probe
     from servowarp.sim.engine import choose_engine
 
     out = out or Path("runs") / ("probe" if name == "overview" else name)
-    make_folder(out)
+    check_folder(out)
     with progress_bar() as progress:
         result = getattr(probes, name)(actuator, progress=progress, **options)
     engine = next(iter(result.config["setups"].values()))["engine"]
@@ -90,9 +92,10 @@ def home(
 def gate(
     foot: Annotated[list[str] | None, Option(help="A foot's geom or body; may repeat. [default: found]")] = None,
     duration: Annotated[float | None, Option(help="Seconds of standing. [default: 8]")] = None,
+    policy: Annotated[str | None, Option(help="Walk by this policy: bam, pd, an ONNX file or a run's folder.")] = None,
 ) -> dict[str, Any]:
     """Compare contact gates with the true sole-to-floor distance."""
-    return {"foot_names": foot, "duration": duration}
+    return {"foot_names": foot, "duration": duration, "policy": policy}
 
 
 @app.command()
@@ -111,3 +114,26 @@ def step(
 def ablation(joint: Annotated[str | None, Option(help="The joint of the step response.")] = None) -> dict[str, Any]:
     """Add each ingredient of the servo alone to PD, and leave it alone out of BAM."""
     return {"step": {"joint": joint} if joint else None}
+
+
+@app.command()
+@with_shared_options
+def transfer(
+    policy: Annotated[
+        list[str] | None, Option(help="An ONNX file, a run's folder or a bundled name; may repeat. [default: pd, bam]")
+    ] = None,
+    command: Annotated[
+        tuple[float, float, float] | None, Option(metavar="X Y YAW", help="m/s, m/s and rad/s. [default: 0.3 0 0]")
+    ] = None,
+    duration: Annotated[float | None, Option(help="Seconds of an episode. [default: 20]")] = None,
+    sweep: Annotated[bool | None, Option(help="Also vary battery voltage and delay. [default: sweep]")] = None,
+    sweep_policy: Annotated[str | None, Option(help="The label of the policy to sweep. [default: the last]")] = None,
+    voltage: Annotated[list[float] | None, Option(help="Of the sweep; may repeat. [default: 5, 6.5, 8.2]")] = None,
+    delay: Annotated[list[float] | None, Option(help="Seconds; may repeat. [default: 0, 0.02, 0.04, 0.06]")] = None,
+) -> dict[str, Any]:
+    """Run each walking policy under each actuator: what does training on the wrong one cost?"""
+    swept = {"sweep": sweep, "sweep_policy": sweep_policy, "voltages": voltage, "delays": delay}
+    return {"policies": policy, "command": command, "duration": duration, **swept}
+
+
+app.command()(with_shared_options(replay))

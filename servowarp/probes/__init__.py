@@ -19,7 +19,7 @@ from servowarp.probes.step_probe import Step
 from servowarp.results import Result
 from servowarp.sim.config import SimConfig
 
-__all__ = ["ablation", "gate", "home", "overview", "step"]
+__all__ = ["ablation", "gate", "home", "overview", "replay", "step", "transfer"]
 
 _Config = SimConfig | str | Path | None
 
@@ -42,6 +42,20 @@ def step(actuators: Choices | None = None, config: _Config = None, **options: An
 def ablation(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
     """Add each ingredient of the servo alone to PD, and leave it alone out of BAM."""
     return run([Ablation], actuators, config, **options)
+
+
+def transfer(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+    """Run each walking policy under each actuator, and one across battery voltage and delay."""
+    from servowarp.probes.transfer_probe import Transfer  # with it come Gymnasium and onnxruntime
+
+    return run([Transfer], actuators, config, **options)
+
+
+def replay(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+    """Replay the targets of a robot's CSV file, `log`, and compare with the positions that it measured."""
+    from servowarp.probes.replay_probe import DEFAULT_WORLDS, Replay  # with it comes the fitter's log reading
+
+    return run([Replay], actuators, config, **({} if config else {"worlds": DEFAULT_WORLDS}) | options)
 
 
 def overview(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:

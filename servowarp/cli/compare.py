@@ -1,0 +1,75 @@
+"""`servowarp compare`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from servowarp.cli.train import Changes, Iterations, changed, given, split_pair
+from servowarp.errors import ServowarpError
+
+
+def compare(
+    sides: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[[LABEL=]FOLDER]...", help="Each side's run, or folder of runs. A repeated label pools them."
+        ),
+    ] = None,
+    alias: Annotated[
+        list[str] | None,
+        Option(metavar="TAG=NAME", help="Another trainer's tag as our term, or as 'reward'; may repeat."),
+    ] = None,
+    window: Annotated[float | None, Option(help="The final share of iterations. [default: 0.2]")] = None,
+    config: Annotated[Path | None, Option(help="A comparison's result.json to repeat.")] = None,
+    launch: Annotated[
+        str | None, Option(metavar="PRESET", help="First train actuators × gates × seeds from this preset or file.")
+    ] = None,
+    actuator: Annotated[list[str] | None, Option(help="With --launch; may repeat. [default: pd, bam]")] = None,
+    gate: Annotated[list[str] | None, Option(help="With --launch; may repeat. [default: the preset's]")] = None,
+    seed: Annotated[list[int] | None, Option(help="With --launch; may repeat. [default: 0, 1, 2]")] = None,
+    iterations: Iterations = None,
+    changes: Changes = None,
+    jobs: Annotated[int | None, Option(help="With --launch: runs at a time on this machine. [default: 1]")] = None,
+    dask: Annotated[str | None, Option(metavar="ADDRESS", help="With --launch: train on this Dask cluster.")] = None,
+    out: Annotated[Path, Option(help="The folder for the report, and for launched runs.")] = Path("runs/compare"),
+) -> None:
+    """Compare training runs by their TensorBoard logs, config differences first."""
+    from servowarp import training
+    from servowarp.cli.progress import progress_bar
+    from servowarp.files import make_folder
+    from servowarp.reports.compare import publish_comparison
+
+    grid = given({"actuators": actuator, "gates": gate, "seeds": seed, "jobs": jobs, "dask": dask})
+    if not launch and (grid or changes or iterations is not None):
+        raise ServowarpError("the options that describe runs to train need --launch PRESET")
+    if not (sides or launch or config):
+        raise ServowarpError("name the sides, as in: servowarp compare runs/pd runs/bam")
+    run = training.compare
+    from servowarp.training.comparison import Comparison
+
+    settings = Comparison.load(config) if config else Comparison()
+    aliases = dict(split_pair(text, "--alias", "track_lin_vel=linear_velocity") for text in alias or ())
+    settings = settings.replace(aliases=settings.aliases | aliases, **given({"window": window}))
+    folders: dict[str, Any] = settings.sides | _labelled(sides or ())
+    make_folder(out)
+    if launch:
+        preset = changed(training.TrainConfig.load(launch), changes, iterations=iterations)
+        with progress_bar() as progress:
+            launched = training.launch(preset, out, progress=progress, **grid)
+        folders = {label: [*folders.get(label, ()), *launched.get(label, ())] for label in folders | launched}
+    publish_comparison(run(folders, aliases=settings.aliases, window=settings.window), out)
+
+
+def _labelled(sides: Sequence[str]) -> dict[str, list[str]]:
+    folders: dict[str, list[str]] = {}
+    for side in sides:
+        if "=" in side and not Path(side).exists():
+            label, folder = split_pair(side, "side", "pd=runs/pd")
+        else:
+            name = Path(side).resolve().name
+            twins = sum(Path(other).resolve().name == name for other in sides)
+            label, folder = name if twins == 1 else side, side
+        folders.setdefault(label, []).append(folder)
+    return folders

@@ -1,0 +1,43 @@
+"""`servowarp eval`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from servowarp.cli.train import given
+from servowarp.errors import ServowarpError
+
+
+def evaluate(
+    policy: Annotated[str | None, Argument(help="A run's folder, an ONNX file, or bam or pd. [default: bam]")] = None,
+    actuator: Annotated[str | None, Option(help="A name or a TOML file. [default: the one it was trained on]")] = None,
+    config: Annotated[Path | None, Option(help="A simulation's TOML file, or a result.json to repeat.")] = None,
+    command: Annotated[
+        tuple[float, float, float] | None, Option(metavar="X Y YAW", help="m/s, m/s and rad/s. [default: 0.3 0 0]")
+    ] = None,
+    random_commands: Annotated[bool, Option("--random-commands", help="Draw commands as the recipe does.")] = False,
+    duration: Annotated[float | None, Option(help="Seconds of an episode. [default: 20]")] = None,
+    worlds: Annotated[int | None, Option(help="One episode each. [default: 256, or 1 with --viewer]")] = None,
+    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+    engine: Annotated[str | None, Option(help="auto, mujoco or mjwarp. [default: auto]")] = None,
+    video: Annotated[Path | None, Option(help="Film the first world into this .gif or .mp4.")] = None,
+    viewer: Annotated[bool, Option("--viewer", help="Show the first world in MuJoCo's viewer.")] = False,
+    out: Annotated[Path, Option(help="The folder for result.json and report.html.")] = Path("runs/eval"),
+) -> None:
+    """Score a walking policy, and film it or watch it."""
+    from servowarp import training
+    from servowarp.cli.progress import progress_bar
+    from servowarp.files import make_folder
+    from servowarp.reports.evaluation import publish_evaluation
+
+    if command and random_commands:
+        raise ServowarpError("give --command or --random-commands, not both")
+    options = given({"command": command, "duration": duration, "worlds": worlds, "seed": seed, "engine": engine})
+    options |= {"command": None} if random_commands else {}
+    make_folder(out)
+    with progress_bar() as progress:
+        result = training.evaluate(policy, actuator, config, video=video, viewer=viewer, progress=progress, **options)
+    publish_evaluation(result, out)
+    if video:
+        print(f"Wrote {video}")

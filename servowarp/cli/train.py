@@ -1,0 +1,129 @@
+"""`servowarp train` and `servowarp export`."""
+
+import sys
+import time
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from servowarp.errors import ServowarpError
+
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in ppo.epochs=3; may repeat.")
+]
+Iterations = Annotated[int | None, Option(help="In all, a resumed run's earlier ones included.")]
+_LINE_SECONDS = 10.0
+
+
+def train(
+    config: Annotated[
+        str | None,
+        Argument(help="A preset (laptop, or recipe for a GPU), a TOML file or a run's config.json. [default: laptop]"),
+    ] = None,
+    actuator: Annotated[str | None, Option(help="A registered name or a TOML file. [default: bam]")] = None,
+    gate: Annotated[str | None, Option(help="normal, found, magnitude or third_column. [default: normal]")] = None,
+    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+    iterations: Iterations = None,
+    worlds: int | None = None,
+    engine: Annotated[str | None, Option(help="auto, mujoco or mjwarp. [default: auto]")] = None,
+    threads: Annotated[int | None, Option(help="For physics and for torch. [default: every core]")] = None,
+    deterministic: Annotated[
+        bool, Option("--deterministic", help="Use only torch's deterministic algorithms.")
+    ] = False,
+    changes: Changes = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out, with its settings.")] = False,
+    out: Annotated[Path, Option(help="The folder for the logs, checkpoint.pt and policy.onnx.")] = Path("runs/train"),
+) -> None:
+    """Train Microduck to walk, with rsl_rl's PPO."""
+    from servowarp import training
+    from servowarp.sim.engine import choose_engine
+    from servowarp.training.config import CHECKPOINT, POLICY
+    from servowarp.training.grid import with_actuator
+
+    run = training.train
+    if resume and config is None:
+        from servowarp.training.checkpoint import Checkpoint
+
+        settings = Checkpoint.load(out / CHECKPOINT).config
+    else:
+        settings = training.TrainConfig.load(config or "laptop")
+    if actuator:
+        settings = with_actuator(settings, actuator)
+    env = {"gate": gate, "seed": seed, "worlds": worlds, "engine": engine, "threads": threads}
+    settings = changed(settings, changes, env=given(env), iterations=iterations, deterministic=deterministic or None)
+    print("Engine: {} ({})".format(*choose_engine(settings.env.engine)))
+    try:
+        done = run(settings, out, resume=resume, report=_Lines())
+    except KeyboardInterrupt:
+        print(f"\nStopped. To go on from the last checkpoint: servowarp train --resume --out {out}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    print(f"{done.iterations} iterations in {done.wall_seconds / 60:.1f} min ({done.cpu_seconds / 60:.1f} min of CPU)")
+    print(f"Wrote {out / POLICY}. To score it: servowarp eval {out}")
+
+
+def export(
+    checkpoint: Annotated[Path, Argument(help="A run's folder, or its checkpoint.pt.")],
+    out: Annotated[Path, Option(help="The ONNX file to write.")] = Path("policy.onnx"),
+) -> None:
+    """Write a checkpoint's policy as ONNX: 61 observations in, 14 joint offsets out."""
+    from servowarp import training
+
+    if out.suffix.lower() != ".onnx":
+        raise ServowarpError(f"{out}: --out names the file to write, and must end in .onnx")
+    training.export(checkpoint, out)
+    print(f"Wrote {out}")
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def split_pair(text: str, option: str, example: str) -> tuple[str, str]:
+    key, _, value = (part.strip() for part in text.partition("="))
+    if not key or not value:
+        raise ServowarpError(f"{option} {text}: write it as in {example}")
+    return key, value
+
+
+def changed(settings: Any, changes: Sequence[str] | None, **options: Any) -> Any:
+    """A `TrainConfig` with the named options, then each `--set`, applied."""
+    from servowarp.training.config import merged
+
+    table = given(options)
+    for change in changes or ():
+        key, text = split_pair(change, "--set", "ppo.epochs=3")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text  # a word without its quotes
+        for part in reversed(key.split(".")[1:]):
+            value = {part: value}
+        table = merged(table, {key.split(".")[0]: value})
+    return settings.changed(table)
+
+
+class _Lines:
+    """A line now and then, which reads as well in a log file as on a terminal."""
+
+    def __init__(self) -> None:
+        self._first: tuple[int, float] | None = None
+        self._printed = -_LINE_SECONDS
+
+    def __call__(self, done: int, total: int, row: Mapping[str, float]) -> None:
+        from servowarp.envs.tags import LENGTH_TAG, REWARD_TAG, STEPS_TAG
+
+        now = time.monotonic()
+        self._first = self._first or (done, now)
+        if now - self._printed < _LINE_SECONDS and done < total:
+            return
+        self._printed = now
+        parts = [f"iteration {done}/{total}", f"{row[STEPS_TAG]:,.0f} steps"]
+        if REWARD_TAG in row:
+            parts += [f"reward {row[REWARD_TAG]:.1f}", f"episode length {row[LENGTH_TAG]:.0f}"]
+        if self._first[0] < done < total:
+            parts.append(f"{(now - self._first[1]) / (done - self._first[0]) * (total - done) / 60:.0f} min left")
+        print(", ".join(parts), flush=True)

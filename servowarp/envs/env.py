@@ -1,0 +1,117 @@
+"""`Env`: a task on a `Sim`, with episodes that restart by themselves. It knows no task."""
+
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.kernels import Ints1D, Mask, bind, kernel
+from servowarp.envs.actions import Floats, scale_and_offset, to_targets
+from servowarp.envs.episodes import DIVERGED, RUNNING, Episodes
+from servowarp.envs.task import Buffers, EnvConfig
+from servowarp.sim import arrays
+from servowarp.sim.sim import Sim
+
+
+@kernel
+def _keep_final(ending: Ints1D, observation: Floats, final: Floats, ended: Mask) -> None:
+    world = wp.tid()
+    ended[world] = ending[world] != RUNNING
+    if ended[world]:
+        for i in range(final.shape[1]):
+            final[world, i] = wp.where(ending[world] == DIVERGED, 0.0, observation[world, i])
+
+
+class Env:
+    """Results are live Warp arrays, overwritten by the next step: `observations`, and those of `episodes`.
+
+    A world that ends is reset within the same step. Its last observation is then in `final_observations`
+    (zeros if it diverged), and `observations` holds the first of its new episode.
+    """
+
+    def __init__(self, config: EnvConfig) -> None:
+        config = config.resolved()
+        self.sim = sim = Sim(config.sim_config(), edit=config.edit_spec)
+        self.config = config.replace(engine=sim.engine_name)
+        self.worlds, self.device = sim.worlds, sim.device
+        self.max_episode_steps = max(1, round(config.episode_seconds / sim.control_dt))
+        self.action_scale, self.action_offset = scale_and_offset(config, sim)
+        self.steps = 0
+        """Control steps taken by each world. The curriculum follows it, and it may be set."""
+
+        task_class, joints, real = config.task_class(), len(sim.joint_names), sim.qpos.dtype
+        self.observations = {name: self._zeros(size) for name, size in task_class.observation_sizes.items()}
+        self.final_observations = {name: wp.zeros_like(values) for name, values in self.observations.items()}
+        self.buffers = buffers = Buffers(
+            chosen=self._zeros(dtype=wp.bool),
+            action=self._zeros(joints),
+            previous_action=self._zeros(joints),
+            target_bias=self._zeros(joints),
+            start_qpos=wp.array(np.tile(sim.start.qpos, (self.worlds, 1)), dtype=real, device=self.device),
+            terms=self._zeros(len(task_class.reward_terms)),
+            failure=self._zeros(dtype=wp.int32),
+            observations=self.observations,
+        )
+        self.task = task_class(config, sim, buffers)
+        self.episodes = Episodes(
+            buffers, sim.status, task_class.reward_terms, task_class.failures, self.max_episode_steps
+        )
+        self._weights: list[float] = []
+        self._given, self._targets = self._zeros(joints, dtype=real), self._zeros(joints, dtype=real)
+        rows = (wp.array(row, real, device=self.device) for row in (self.action_scale, self.action_offset, sim.home))
+        outputs = buffers.previous_action, buffers.action, self._targets
+        self._to_targets = self._bind(to_targets, self._given, *rows, buffers.target_bias, *outputs)
+        self._keep_finals = [
+            self._bind(_keep_final, self.episodes.ending, self.observations[name], final, buffers.chosen)
+            for name, final in self.final_observations.items()
+        ]
+        self.reset()
+
+    def _zeros(self, *width: int, dtype: Any = wp.float32) -> wp.array:
+        return wp.zeros((self.worlds, *width), dtype=dtype, device=self.device)
+
+    def _bind(self, compiled: wp.Kernel, *arguments: Any) -> Any:
+        return bind(compiled, self.worlds, *arguments, device=self.device)
+
+    def reset(self, worlds: Any = None, *, seed: int | None = None) -> None:
+        """Begin a new episode in all worlds, or in a mask or list of them. The curriculum stays where it is.
+
+        `seed` starts all randomness again, as in a new `Env` with that seed.
+        """
+        if seed is not None:
+            self.sim.reset(worlds, seed=seed)
+            self.config = self.config.replace(seed=seed)
+        self._follow_curriculum()
+        arrays.load_mask(self.buffers.chosen, worlds)
+        self._restart_chosen()
+
+    def step(self, actions: Any) -> None:
+        """One control step. `actions` is (worlds, joints): NumPy, torch or Warp."""
+        arrays.load(self._given, actions, "actions")
+        self._follow_curriculum()
+        self._to_targets()
+        self.sim.step(self._targets)
+        self.steps += 1
+        self.task.score()
+        self.episodes.judge()
+        self.task.advance()
+        self.buffers.chosen.fill_(True)
+        self.task.observe()
+        for keep_final in self._keep_finals:
+            keep_final()
+        # On a GPU, asking whether any world has ended would stall the stream.
+        if self.device.is_cuda or self.buffers.chosen.numpy().any():
+            self._restart_chosen()
+
+    def _restart_chosen(self) -> None:
+        self.task.place()
+        self.sim.reset(self.buffers.chosen, qpos=self.buffers.start_qpos)
+        self.episodes.begin()
+        self.task.reset()
+        self.task.observe()
+
+    def _follow_curriculum(self) -> None:
+        weights = list(self.task.follow_curriculum(self.steps * self.config.curriculum_pace))
+        if weights != self._weights:
+            self._weights = weights
+            self.episodes.weights.assign(np.float32(self.sim.control_dt) * np.array(weights, dtype=np.float32))

@@ -1,0 +1,138 @@
+"""Watching the first world: as pictures, in a video file, or in MuJoCo's viewer."""
+
+import contextlib
+import io
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import mujoco
+import numpy as np
+from PIL import Image
+
+from servowarp.errors import ServowarpError
+from servowarp.files import make_folder, write_whole
+from servowarp.sim.sim import Sim
+
+Watcher = Callable[[], bool]
+"""Call it after each control step. False means that nobody is watching any more."""
+
+_FRAME_SECONDS = 0.04
+_SIZES = {".gif": (320, 240), ".mp4": (640, 480)}
+
+
+def _pose(sim: Sim, data: mujoco.MjData) -> None:
+    data.qpos = sim.qpos.numpy()[0]
+    mujoco.mj_forward(sim.model, data)
+
+
+def _follow(camera: mujoco.MjvCamera, sim: Sim) -> None:
+    camera.type, camera.trackbodyid = mujoco.mjtCamera.mjCAMERA_TRACKING, sim.root
+    camera.distance, camera.azimuth, camera.elevation = sim.model.stat.extent, 120, -12
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+class Camera:
+    def __init__(self, sim: Sim, width: int = 640, height: int = 480) -> None:
+        self._sim, self._data, self._view = sim, mujoco.MjData(sim.model), mujoco.MjvCamera()
+        _follow(self._view, sim)
+        advice = "without a display, set MUJOCO_GL=egl (GPU) or MUJOCO_GL=osmesa (CPU)"
+        if not _has_display() and os.environ.get("MUJOCO_GL", "glfw") == "glfw":
+            raise ServowarpError(f"cannot render: {advice}")
+        try:
+            self._renderer = mujoco.Renderer(sim.model, height, width)
+        except Exception as error:  # each OpenGL back end has errors of its own
+            raise ServowarpError(f"cannot render ({error}); {advice}") from None
+
+    def frame(self) -> np.ndarray:
+        _pose(self._sim, self._data)
+        self._renderer.update_scene(self._data, self._view)
+        return self._renderer.render()
+
+    def close(self) -> None:
+        self._renderer.close()
+
+
+@contextlib.contextmanager
+def video(sim: Sim, path: Path) -> Iterator[Watcher]:
+    """Record 25 frames a second into a GIF or an MP4."""
+    kind = path.suffix.lower()
+    if kind not in _SIZES:
+        raise ServowarpError(f"{path}: a video's name must end in {' or '.join(_SIZES)}")
+    make_folder(path.parent)
+    stride = max(1, round(_FRAME_SECONDS / sim.control_dt))
+    encoder = (_gif if kind == ".gif" else _mp4)(path, stride * sim.control_dt)
+    with contextlib.closing(Camera(sim, *_SIZES[kind])) as camera, encoder as add:
+        steps = 0
+
+        def watch() -> bool:
+            nonlocal steps
+            if steps % stride == 0:
+                add(camera.frame())
+            steps += 1
+            return True
+
+        yield watch
+
+
+@contextlib.contextmanager
+def _gif(path: Path, frame_seconds: float) -> Iterator[Callable[[np.ndarray], None]]:
+    frames: list[Image.Image] = []
+
+    def add(pixels: np.ndarray) -> None:
+        # One palette for all frames keeps the file small and the colours steady.
+        palette = frames[0] if frames else Image.fromarray(pixels).quantize(64, Image.Quantize.MAXCOVERAGE)
+        frames.append(Image.fromarray(pixels).quantize(palette=palette, dither=Image.Dither.NONE))
+
+    yield add
+    content = io.BytesIO()
+    frames[0].save(content, "GIF", save_all=True, append_images=frames[1:], duration=1000 * frame_seconds, loop=0)
+    write_whole(path, content.getvalue())
+
+
+@contextlib.contextmanager
+def _mp4(path: Path, frame_seconds: float) -> Iterator[Callable[[np.ndarray], None]]:
+    try:
+        import imageio_ffmpeg
+    except ImportError:
+        raise ServowarpError("MP4 needs an encoder: pip install 'servowarp[video]', or name a .gif") from None
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder) / "draft.mp4"
+        with contextlib.closing(imageio_ffmpeg.write_frames(draft, _SIZES[".mp4"], fps=1 / frame_seconds)) as writer:
+            writer.send(None)
+            yield writer.send
+        write_whole(path, draft.read_bytes())
+
+
+@contextlib.contextmanager
+def viewer(sim: Sim) -> Iterator[Watcher]:
+    """Show the steps in MuJoCo's viewer, no faster than real time."""
+    if not _has_display():
+        raise ServowarpError("the viewer needs a display; save a video instead, with --video walk.gif")
+    from mujoco.viewer import launch_passive
+
+    data = mujoco.MjData(sim.model)
+    try:
+        window = launch_passive(sim.model, data)
+    except RuntimeError as error:  # on macOS it asks for mjpython
+        raise ServowarpError(f"cannot open the viewer: {error}") from None
+    with window:
+        _follow(window.cam, sim)
+        shown = time.monotonic()
+
+        def watch() -> bool:
+            nonlocal shown
+            with window.lock():
+                _pose(sim, data)
+            window.sync()
+            time.sleep(max(0.0, shown + sim.control_dt - time.monotonic()))
+            shown = time.monotonic()
+            return bool(window.is_running())
+
+        yield watch

@@ -1,0 +1,106 @@
+"""What a task implements, and what it is given. `Env` does the stepping."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+import mujoco
+import numpy as np
+import warp as wp
+from pydantic import Field
+
+from servowarp.settings import NonNegative, Number, Positive
+from servowarp.sim.config import SimConfig
+from servowarp.sim.sim import Sim
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """The arrays that `Env` and its task share. Worlds come first; float32 unless said."""
+
+    chosen: wp.array
+    """The mask of worlds for `place`, `reset`, `advance` and `observe`."""
+    action: wp.array
+    """The last action, scaled: rad from the home pose. 0 after a reset."""
+    previous_action: wp.array
+    target_bias: wp.array
+    """rad taken off each target. The task may write it."""
+    start_qpos: wp.array
+    """Where `place` puts the robot, in the engine's precision. It starts as the keyframe."""
+    terms: wp.array
+    """Each reward term, before its weight."""
+    failure: wp.array
+    """int32: 0, or 1 + the index in `Task.failures`."""
+    observations: dict[str, wp.array]
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Left swapped with right: `values[..., source] * sign`."""
+
+    source: np.ndarray
+    sign: np.ndarray
+
+
+class Task(ABC):
+    """Each step runs `score`, `advance` and `observe`; then, for ended worlds, `place`, `reset` and `observe`.
+
+    The methods launch kernels and read nothing back, so that a GPU never waits for the host.
+    """
+
+    observation_sizes: ClassVar[dict[str, int]]
+    """Must have "actor". A "critic" sees what the robot cannot."""
+    reward_terms: ClassVar[tuple[str, ...]]
+    failures: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def __init__(self, config: "EnvConfig", sim: Sim, buffers: Buffers) -> None:
+        """Allocate state and pack the launches."""
+
+    @abstractmethod
+    def follow_curriculum(self, step: float) -> Sequence[float]:
+        """Take on the settings of this step, and return the weights of `reward_terms`, per second."""
+
+    @abstractmethod
+    def score(self) -> None:
+        """Write `terms` and `failure` for all worlds."""
+
+    @abstractmethod
+    def observe(self) -> None:
+        """Write the chosen worlds' observations."""
+
+    def place(self) -> None:  # noqa: B027
+        """Write the chosen worlds' `start_qpos`, before the `Sim` resets them."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Clear and redraw the chosen worlds' state, after the `Sim` has reset them."""
+
+    def advance(self) -> None:  # noqa: B027
+        """Timed events, such as new commands and pushes, in the chosen worlds: those that go on."""
+
+    def mirrors(self) -> dict[str, Mirror]:
+        """For "action" and each observation, if the task is the same with left and right swapped."""
+        return {}
+
+
+class EnvConfig(SimConfig):
+    """A `SimConfig` with the settings of a task. A task subclasses this."""
+
+    episode_seconds: Annotated[Positive, Field(le=1e6)] = 20.0
+    action_scale: Positive | Sequence[Positive] | Literal["range"] = 1.0
+    """`target = offset + scale * action`, unclipped: for all joints or each. "range" maps ±1 to the joint limits."""
+    action_offset: Sequence[Number] | None = None
+    """rad for each joint. None takes the home pose."""
+    curriculum_pace: NonNegative = 1.0
+    """Curriculum steps for each control step. 0 holds the first stage."""
+
+    def task_class(self) -> type[Task]:
+        raise NotImplementedError(f"{type(self).__name__} names no task")
+
+    def sim_config(self) -> SimConfig:
+        """A task may add its randomisation and sensing here."""
+        return SimConfig(**{name: getattr(self, name) for name in SimConfig.model_fields})
+
+    def edit_spec(self, spec: mujoco.MjSpec) -> None:
+        """A task may add its sensors here."""

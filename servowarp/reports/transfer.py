@@ -1,0 +1,74 @@
+"""The `transfer` probe's report."""
+
+from typing import Any
+
+from servowarp.reports.evaluation import COLUMNS, METHOD, row
+from servowarp.reports.figures import cell, floats, trouble_notes
+from servowarp.reports.page import Block, Note, Table
+from servowarp.reports.plots import colour, plot
+
+
+def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
+    runs = [(policy, label, figures) for policy, under in results.items() for label, figures in under.items()]
+    page = [note for policy, label, figures in runs for note in trouble_notes(f"{policy} under {label}", figures)]
+    x, y, yaw = options["command"]
+    title = (
+        f"Each policy under each actuator for {options['duration']:g} s, asked for ({x:g}, {y:g}) m/s, {yaw:g} rad/s"
+    )
+    rows = [[policy, label, *row(figures)] for policy, label, figures in runs]
+    page.append(Table(title, ["Policy", "Actuator", *COLUMNS], rows, METHOD, labels=2))
+    _plot_matrix(page, results)
+    sweeps = [(policy, label, figures["sweep"]) for policy, label, figures in runs if "sweep" in figures]
+    for policy, label, cells in sweeps:
+        _sweep(page, f"Policy {policy} under {label}", cells)
+    if options["sweep"] and not sweeps:
+        page.append(Note("No actuator here draws on a battery, so there is no sweep over voltage and delay."))
+    return page
+
+
+def _plot_matrix(page: list[Block], results: dict[str, Any]) -> None:
+    panels = (
+        ("survival", "Stayed upright, %", 100),
+        ("tracking_error_mps", "Tracking error, m/s", 1),
+        ("saturation_fraction", "Saturated, %", 100),
+        ("mechanical_power_w", "Shaft power, W", 1),
+    )
+    labels = list(next(iter(results.values())))
+    width = 0.8 / len(labels)
+    with plot(page, "The matrix", "Groups are policies; colours are actuators.", columns=len(panels)) as all_axes:
+        for axes, (key, title, scale) in zip(all_axes, panels, strict=True):
+            for index, label in enumerate(labels):
+                places = [group - 0.4 + width * (index + 0.5) for group in range(len(results))]
+                heights = scale * floats([under[label][key] for under in results.values()])
+                bars = axes.bar(places, heights, width, color=colour(index), label=f"under {label}")
+                axes.bar_label(bars, fmt="%.3g", fontsize=8)
+            axes.set(title=title, xticks=range(len(results)), xticklabels=[f"policy {name}" for name in results])
+        all_axes[0].figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+
+
+def _sweep(page: list[Block], who: str, cells: list[dict[str, Any]]) -> None:
+    rows = [
+        [
+            f"{figures['voltage_v']:g}",
+            f"{1000 * figures['delay_s']:g}",
+            cell(figures, "survival", 100, 0),
+            cell(figures, "forward_speed_mps", digits=3),
+            cell(figures, "tracking_error_mps", digits=3),
+            cell(figures, "saturation_fraction", 100),
+        ]
+        for figures in cells
+    ]
+    columns = ["Battery, V", "Delay, ms", *COLUMNS[:1], "Ahead, m/s", "Error, m/s", "Saturated, %"]
+    worlds = cells[0]["worlds"] + cells[0]["diverged"]
+    for figures in cells:
+        page += trouble_notes(f"{who}, {figures['voltage_v']:g} V, {figures['delay_s']:g} s", figures)
+    page.append(Table(f"{who}, across battery voltage and delay", columns, rows, f"{worlds} worlds a row.", labels=0))
+    with plot(page, f"{who}: a line for each voltage", columns=2) as (upright, speed):
+        for index, voltage in enumerate(dict.fromkeys(figures["voltage_v"] for figures in cells)):
+            line = sorted((f for f in cells if f["voltage_v"] == voltage), key=lambda figures: figures["delay_s"])
+            for axes, key, scale in ((upright, "survival", 100), (speed, "forward_speed_mps", 1)):
+                delays, values = (floats([figures[name] for figures in line]) for name in ("delay_s", key))
+                axes.plot(1000 * delays, scale * values, marker="o", color=colour(index), label=f"{voltage:g} V")
+        upright.set(title="Stayed upright, %", xlabel="delay, ms", ylim=(-3, 103))
+        speed.set(title="Speed ahead, m/s", xlabel="delay, ms")
+        upright.legend()

@@ -1,0 +1,182 @@
+"""Compare the training runs of two or more sides, each with one or more seeds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from servowarp.envs.tags import ENDING_TAG, LENGTH_TAG, REWARD_TAG, TERM_TAG
+from servowarp.errors import ServowarpError
+from servowarp.files import naming, read_table
+from servowarp.results import FORMAT, Result
+from servowarp.settings import Names, Positive, Settings
+from servowarp.training.config import recorded_config
+from servowarp.training.differences import differences
+from servowarp.training.log_reader import Curve, Run, find_runs, read_run
+
+_CONVERGED = 0.8  # of the final mean reward
+_COMPLETE = 0.9  # of its side's longest run, for a run whose plan is not known
+_CURVE_POINTS = 200
+_HARMLESS = ("env.seed", "env.threads", "env.graph", "checkpoint_every")
+
+Folders = str | Path | Sequence[str | Path]
+
+
+class Comparison(Settings):
+    sides: dict[str, Names] = Field(default_factory=dict)
+    aliases: dict[str, str] = Field(default_factory=dict)
+    window: Annotated[Positive, Field(le=1)] = 0.2
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """From an earlier comparison's `result.json`."""
+        with naming(path):
+            record = read_table(path)
+            if record.get("experiment") != "compare" or record.get("format") != FORMAT:
+                raise ServowarpError(f"not the result.json of a comparison, in format {FORMAT}")
+            return cls(**recorded_config(record))
+
+
+def compare(sides: Mapping[str, Folders], *, aliases: Mapping[str, str] | None = None, window: float = 0.2) -> Result:
+    """Each side is a label and its folders, which are searched for runs. `window` is the final share of iterations.
+
+    `aliases` rename another trainer's tags: from a tag, or its last part, to one of our terms or endings, to
+    "reward" or "length", or to a whole tag.
+    """
+    if not sides:
+        raise ServowarpError("there are no sides to compare")
+    folders = {label: [given] if isinstance(given, str | Path) else given for label, given in sides.items()}
+    absolute = {label: [str(Path(folder).resolve()) for folder in given] for label, given in folders.items()}
+    settings = Comparison(sides=absolute, aliases=dict(aliases or {}), window=window)
+    found = {label: _read_side(given, settings.aliases) for label, given in settings.sides.items()}
+    used = {alias for runs in found.values() for run in runs for alias in run.aliases_used}
+    warnings = [f"the alias {alias!r} matches no tag" for alias in settings.aliases if alias not in used]
+    kept = {label: _finished(label, runs, settings.window, warnings) for label, runs in found.items()}
+    changed = differences({label: [run.config for run in runs if run.config] for label, runs in kept.items()})
+    results = {
+        "differences": changed,
+        "warnings": warnings + _confounds(kept, changed),
+        "sides": {label: _summary(runs, settings.window) for label, runs in kept.items()},
+    }
+    return Result("compare", settings.model_dump(mode="json"), results)
+
+
+def _read_side(folders: Sequence[str], aliases: Mapping[str, str]) -> list[Run]:
+    runs = dict.fromkeys(run for folder in folders for run in find_runs(Path(folder)))
+    return [read_run(run, aliases) for run in runs]
+
+
+def _finished(label: str, runs: Sequence[Run], window: float, warnings: list[str]) -> list[Run]:
+    longest, kept, reasons = max(run.iterations for run in runs), [], []
+    for run in runs:
+        if run.iterations < (run.planned_iterations or _COMPLETE * longest):
+            planned = run.planned_iterations or longest
+            reasons.append(f"{run.folder} was aborted after {run.iterations} of {planned} iterations")
+        elif not len(_final(run, REWARD_TAG, window)):
+            reasons.append(
+                f"{run.folder} has no {REWARD_TAG} in its final window (name another with --alias TAG=reward)"
+            )
+        else:
+            kept.append(run)
+    if not kept:
+        raise ServowarpError(f"side {label!r} has no finished run: {'; '.join(reasons[:3])}")
+    warnings += [f"skipped: {reason}" for reason in reasons]
+    return kept
+
+
+def _confounds(sides: Mapping[str, Sequence[Run]], changed: Mapping[str, Mapping[str, list[Any]]]) -> list[str]:
+    def factor(key: str) -> str:
+        return "the actuator" if key.startswith(("env.actuator", "env.battery")) else key
+
+    warnings = []
+    matter = {key: values for key, values in changed.items() if key not in _HARMLESS}
+    for label, runs in sides.items():
+        if any(run.config is None for run in runs):
+            warnings.append(f"{label} has runs with no config.json, so a confound there cannot be seen")
+        if mixed := dict.fromkeys(factor(key) for key, values in matter.items() if len(values[label]) > 1):
+            warnings.append(f"the runs of {label} differ in more than the seed: {_listed(mixed)}")
+        seeds = [run.config["env"].get("seed") for run in runs if run.config and run.planned_iterations]
+        if len(set(seeds)) < len(seeds):
+            warnings.append(f"some runs of {label} share a seed, so its spread is understated")
+
+    known = [label for label, runs in sides.items() if any(run.config for run in runs)]
+    for label in known:  # in a grid, it is enough that each side has a neighbour one factor away
+        gaps = {
+            other: dict.fromkeys(factor(key) for key, values in matter.items() if values[label] != values[other])
+            for other in known
+            if other != label
+        }
+        nearest = min(gaps, key=lambda other: len(gaps[other]), default=None)
+        if nearest and len(gaps[nearest]) > 1:
+            pair = " and ".join(sorted((label, nearest), key=known.index))
+            warnings.append(f"confounded: {pair} differ in {_listed(gaps[nearest])}")
+    lengths = [max(run.iterations for run in runs) for runs in sides.values()]
+    if min(lengths) < _COMPLETE * max(lengths):
+        warnings.append(f"the sides trained for different lengths: {', '.join(map(str, lengths))} iterations")
+    return list(dict.fromkeys(warnings))
+
+
+def _listed(names: Mapping[str, Any], most: int = 5) -> str:
+    return ", ".join(list(names)[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _final(run: Run, tag: str, window: float) -> np.ndarray:
+    curve = run.curves.get(tag)
+    start = run.iterations - max(1, round(window * run.iterations))
+    return np.zeros(0) if curve is None else curve.values[curve.steps >= start]
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else np.nan
+
+
+def _over_seeds(values: Sequence[float]) -> dict[str, Any]:
+    """`std` is the sample standard deviation, and None for a single seed."""
+    known = np.array([value for value in values if np.isfinite(value)])
+    return {"mean": _mean(known), "std": known.std(ddof=1) if len(known) > 1 else None, "runs": list(values)}
+
+
+def _convergence(run: Run, window: float) -> float:
+    curve, final = run.curves[REWARD_TAG], _mean(_final(run, REWARD_TAG, window))
+    return float(curve.steps[np.argmax(curve.values >= _CONVERGED * final)]) if final > 0 else np.nan
+
+
+def _ending_share(run: Run, tag: str, window: float) -> float:
+    total = sum(_final(run, ending, window).sum() for ending in run.curves if ending.startswith(ENDING_TAG))
+    return _final(run, tag, window).sum() / total if total and tag in run.curves else np.nan
+
+
+def _summary(runs: Sequence[Run], window: float) -> dict[str, Any]:
+    def final_mean(tag: str) -> dict[str, Any]:
+        return _over_seeds([_mean(_final(run, tag, window)) for run in runs])
+
+    tags = dict.fromkeys(tag for run in runs for tag in run.curves)
+    terms, endings = ([tag for tag in tags if tag.startswith(prefix)] for prefix in (TERM_TAG, ENDING_TAG))
+    return {
+        "runs": [str(run.folder) for run in runs],
+        "single_seed": len(runs) == 1,
+        "iterations": [run.iterations for run in runs],
+        "final_reward": final_mean(REWARD_TAG),
+        "convergence_iteration": _over_seeds([_convergence(run, window) for run in runs]),
+        "episode_length": final_mean(LENGTH_TAG),
+        "terms": {tag.removeprefix(TERM_TAG): final_mean(tag) for tag in terms},
+        "terminations": {
+            tag.removeprefix(ENDING_TAG): _over_seeds([_ending_share(run, tag, window) for run in runs])
+            for tag in endings
+        },
+        "curves": {
+            tag: [_thinned(run.curves[tag]) for run in runs if tag in run.curves]
+            for tag in (REWARD_TAG, LENGTH_TAG, *terms, *endings)
+        },
+    }
+
+
+def _thinned(curve: Curve) -> dict[str, list[float]]:
+    """Means over equal stretches, for plots."""
+    parts = min(len(curve.steps), _CURVE_POINTS)
+    return {
+        name: [float(f"{part.mean():.6g}") for part in np.array_split(values, parts)]
+        for name, values in (("iteration", curve.steps), ("value", curve.values))
+    }

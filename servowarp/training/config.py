@@ -1,0 +1,99 @@
+"""`TrainConfig`: a task and the PPO settings for it, from a preset or a file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field
+
+from servowarp.envs.velocity.config import Share, VelocityConfig
+from servowarp.errors import ServowarpError, suggest
+from servowarp.files import DATA, naming, read_table
+from servowarp.settings import Integer, NonNegative, Positive, Settings
+
+PRESETS = DATA / "training"
+RUN_FORMAT = 1
+CONFIG, CHECKPOINT, POLICY = "config.json", "checkpoint.pt", "policy.onnx"  # in a run's folder
+Count = Annotated[Integer, Field(ge=1, le=10**9)]
+Layers = Annotated[tuple[Annotated[Integer, Field(ge=1, le=8192)], ...], Field(min_length=1, max_length=16)]
+
+
+class Ppo(Settings):
+    """The defaults are the published recipe."""
+
+    rollout_steps: Annotated[Count, Field(le=10_000)] = 24
+    actor_layers: Layers = (512, 256, 128)
+    critic_layers: Layers = (512, 256, 128)
+    initial_std: Positive = 1.0
+    epochs: Count = 5
+    minibatches: Count = 4
+    learning_rate: Positive = 1e-3
+    target_kl: NonNegative = 0.01
+    """The learning rate adapts to it. 0 keeps the rate fixed."""
+    gamma: Share = 0.99
+    gae_lambda: Share = 0.95
+    clip: Positive = 0.2
+    entropy: NonNegative = 0.01
+    value_weight: NonNegative = 1.0
+    clip_value_loss: bool = True
+    max_gradient_norm: Positive = 1.0
+    normalize_observations: bool = True
+    normalize_returns: bool = False
+    """Divide rewards by the running spread of the discounted return. Logs keep the true rewards."""
+    symmetry: bool = False
+    """Also learn from each sample's left-right mirror image."""
+    stagger_episodes: bool = True
+    """First episodes start at random lengths, so that time-outs do not come all at once."""
+
+
+class TrainConfig(Settings):
+    env: VelocityConfig = VelocityConfig(worlds=4096)
+    """Its seed also seeds the networks, and its threads also bound torch's."""
+    ppo: Ppo = Ppo()
+    iterations: Count = 2000
+    checkpoint_every: Count = 25
+    deterministic: bool = False
+    """Use only torch's deterministic algorithms."""
+
+    @classmethod
+    def load(cls, source: str | Path) -> Self:
+        """A preset by name, or a TOML or JSON file. A file's `preset` key names the preset that it changes."""
+        if str(source) in presets():
+            return cls(**read_table(PRESETS / f"{source}.toml"))
+        path = Path(source)
+        if not path.suffix and not path.exists():
+            raise ServowarpError(f"there is no preset or file {str(source)!r}; {suggest(str(source), presets())}")
+        with naming(path):
+            table = read_table(path)
+            if "format" in table:  # a run's config.json
+                table = recorded_config(table)
+            preset = table.pop("preset", "recipe")
+            if preset not in presets():
+                raise ServowarpError(f"there is no preset {preset!r}; {suggest(str(preset), presets())}")
+            config = cls(**merged(read_table(PRESETS / f"{preset}.toml"), table))
+            return config.replace(env=config.env.anchored(path.parent))
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with some nested keys changed, as in `{"env": {"seed": 3}}`."""
+        return type(self)(**merged(self.model_dump(mode="json"), changes))
+
+    def resolved(self) -> Self:
+        return self.replace(env=self.env.resolved())
+
+
+def presets() -> Sequence[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def recorded_config(record: Mapping[str, Any]) -> dict[str, Any]:
+    if record.get("format") != RUN_FORMAT or not isinstance(record.get("config"), dict):
+        raise ServowarpError(f"not a run of format {RUN_FORMAT}; a newer servowarp may have written it")
+    return dict(record["config"])
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    table = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, Mapping) and isinstance(table.get(key), Mapping)
+        table[key] = merged(table[key], value) if both_tables else value
+    return table

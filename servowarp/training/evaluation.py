@@ -1,0 +1,81 @@
+"""Score one policy, and watch it."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from servowarp.envs import film
+from servowarp.envs.env import Env
+from servowarp.envs.policy import Policy
+from servowarp.errors import ServowarpError
+from servowarp.files import naming, read_table
+from servowarp.probes.base import Progress, silent
+from servowarp.probes.setups import Choice, make_setups, read_earlier_run
+from servowarp.probes.trial import Seconds
+from servowarp.probes.walk import AHEAD, Twist, walk, walking_task
+from servowarp.results import Result
+from servowarp.settings import Settings
+from servowarp.sim.config import SimConfig
+from servowarp.training.config import CONFIG, TrainConfig
+
+EPISODES = 256
+
+
+class Evaluation(Settings):
+    policy: str = "bam"
+    command: Twist | None = AHEAD
+    """x and y in m/s, yaw in rad/s. None draws commands as the recipe does."""
+    duration: Seconds = 20.0
+
+
+def evaluate(
+    policy: str | Path | None = None,
+    actuator: Choice | None = None,
+    config: SimConfig | str | Path | None = None,
+    *,
+    video: str | Path | None = None,
+    viewer: bool = False,
+    progress: Progress = silent,
+    **options: Any,
+) -> Result:
+    """One episode in each world. `options` are `command`, `duration` and `SimConfig` fields.
+
+    With neither `actuator` nor `config`, a run's policy meets the robot and actuator that it was trained on.
+    `video` and `viewer` show the first world.
+    """
+    own = {key: options.pop(key) for key in ("command", "duration") if key in options}
+    own |= {} if policy is None else {"policy": str(policy)}
+    settings = Evaluation(**read_earlier_run(config).get("probes", {}).get("eval", {}) | own)
+    loaded = Policy(settings.policy)
+    if config is None:
+        config = _trained_on(loaded).replace(worlds=1 if viewer else EPISODES)
+        if actuator is not None:  # it brings its own battery
+            config = SimConfig(
+                **{key: getattr(config, key) for key in config.model_fields_set - {"actuator", "battery"}}
+            )
+    setups = make_setups([actuator] if actuator else None, config, **options)
+    if len(setups) != 1:
+        raise ServowarpError("eval takes one actuator: name it with --actuator, or use `servowarp probe transfer`")
+    ((label, setup),) = setups.items()
+
+    env = Env(walking_task(setup, settings.command, settings.duration))
+    with contextlib.ExitStack() as screens:
+        watchers = [screens.enter_context(film.video(env.sim, Path(video)))] if video else []
+        watchers += [screens.enter_context(film.viewer(env.sim))] if viewer else []
+        figures = walk(env, loaded, progress, lambda: all(watch() for watch in watchers))
+    record = {
+        "probes": {"eval": settings.replace(policy=loaded.source).model_dump(mode="json")},
+        "setups": {label: setup.model_dump(mode="json")},
+    }
+    return Result("eval", record, {"policy": loaded.label, "policy_sha256": loaded.sha256} | figures)
+
+
+def _trained_on(policy: Policy) -> SimConfig:
+    """From the run's config beside the policy. A policy from elsewhere is meant for the real robot: BAM."""
+    record = policy.path.with_name(CONFIG)
+    if not record.is_file() or "format" not in read_table(record):
+        return SimConfig(actuator="bam")
+    with naming(record):
+        env = TrainConfig.load(record).env
+    keys = "robot", "actuator", "battery", "timestep", "substeps", "integrator", "keyframe"
+    return SimConfig(**{key: getattr(env, key) for key in keys})

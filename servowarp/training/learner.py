@@ -1,0 +1,99 @@
+"""rsl_rl's PPO on our environment, and the state that a checkpoint must hold."""
+
+import contextlib
+import io
+from typing import Any
+
+import torch
+from rsl_rl.modules import EmpiricalNormalization
+from rsl_rl.runners import OnPolicyRunner
+from tensordict import TensorDict
+
+from servowarp.envs.env import Env
+from servowarp.errors import ServowarpError
+from servowarp.integrations.rsl_rl import RslRlEnv, mirror_batch
+from servowarp.training.config import Ppo, TrainConfig
+
+
+class ReturnScaledEnv(RslRlEnv):
+    """Rewards over the running standard deviation of the discounted return."""
+
+    def __init__(self, env: Env, gamma: float) -> None:
+        super().__init__(env, log_episodes=False)
+        self.statistics = EmpiricalNormalization(1).to(self.device)
+        self._gamma, self._returns = gamma, torch.zeros(env.worlds, device=self.device)
+
+    def step(self, actions: torch.Tensor) -> tuple[TensorDict, torch.Tensor, torch.Tensor, dict[str, Any]]:
+        observations, rewards, dones, extras = super().step(actions)
+        self._returns.mul_(self._gamma).add_(rewards)
+        self.statistics.update(self._returns[:, None])
+        self._returns.masked_fill_(dones, 0.0)
+        return observations, rewards / (self.statistics.std + self.statistics.eps), dones, extras
+
+
+def runner_config(ppo: Ppo) -> dict[str, Any]:
+    """Our settings in rsl_rl's words."""
+    network = {"class_name": "MLPModel", "activation": "elu", "obs_normalization": ppo.normalize_observations}
+    distribution = {"class_name": "GaussianDistribution", "init_std": ppo.initial_std}
+    symmetry = {"data_augmentation_func": mirror_batch, "use_data_augmentation": True}
+    return {
+        "num_steps_per_env": ppo.rollout_steps,
+        "obs_groups": {"actor": ["actor"], "critic": ["critic"]},
+        "check_for_nan": False,  # the environment has already reset any such world
+        "actor": network | {"hidden_dims": list(ppo.actor_layers), "distribution_cfg": distribution},
+        "critic": network | {"hidden_dims": list(ppo.critic_layers)},
+        "algorithm": {
+            "class_name": "PPO",
+            "num_learning_epochs": ppo.epochs,
+            "num_mini_batches": ppo.minibatches,
+            "learning_rate": ppo.learning_rate,
+            "schedule": "adaptive" if ppo.target_kl else "fixed",
+            "desired_kl": ppo.target_kl,
+            "gamma": ppo.gamma,
+            "lam": ppo.gae_lambda,
+            "clip_param": ppo.clip,
+            "entropy_coef": ppo.entropy,
+            "value_loss_coef": ppo.value_weight,
+            "use_clipped_value_loss": ppo.clip_value_loss,
+            "max_grad_norm": ppo.max_gradient_norm,
+            "normalize_advantage_per_mini_batch": False,
+            "symmetry_cfg": symmetry if ppo.symmetry else None,
+        },
+    }
+
+
+class Learner:
+    """The runner gets no log folder: the caller logs and saves from `runner.iteration_callbacks`."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        ppo = config.ppo
+        if ppo.minibatches > ppo.rollout_steps * config.env.worlds:
+            raise ServowarpError("ppo.minibatches is more than the samples in a rollout; lower it, or add worlds")
+        self.env = env = Env(config.env)
+        self.view = ReturnScaledEnv(env, ppo.gamma) if ppo.normalize_returns else RslRlEnv(env, log_episodes=False)
+        torch.manual_seed(config.env.seed % 2**64)
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints its networks
+            self.runner = OnPolicyRunner(self.view, runner_config(ppo), device=str(self.view.device))
+
+    def state(self) -> dict[str, Any]:
+        """Networks, normalisers, optimiser, curriculum, and the counters behind all random draws."""
+        return {
+            "ppo": self.runner.alg.save(),
+            "returns": self.view.statistics.state_dict() if isinstance(self.view, ReturnScaledEnv) else None,
+            "action_scale": torch.tensor(self.env.action_scale),
+            "action_shift": torch.tensor(self.env.action_offset - self.env.sim.home),
+            "home": self.env.sim.home.tolist(),
+            "steps": self.env.steps,
+            "episodes": torch.tensor(self.env.sim.drive.dice.counters.episode.numpy()),
+            "torch_random": torch.get_rng_state(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Every world then begins a new episode."""
+        self.runner.alg.load(state["ppo"], {"actor": True, "critic": True, "optimizer": True}, strict=True)
+        if isinstance(self.view, ReturnScaledEnv):
+            self.view.statistics.load_state_dict(state["returns"])
+        self.env.steps = state["steps"]
+        self.env.sim.drive.dice.counters.episode.assign(state["episodes"].numpy())
+        torch.set_rng_state(state["torch_random"])
+        self.env.reset()

@@ -1,0 +1,119 @@
+"""Run a training in a folder, from the start or from its checkpoint."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from servowarp.errors import ServowarpError
+from servowarp.files import make_folder, write_json
+from servowarp.results import library_versions
+from servowarp.training.checkpoint import Checkpoint
+from servowarp.training.config import CHECKPOINT, CONFIG, POLICY, RUN_FORMAT, TrainConfig
+from servowarp.training.differences import differences
+from servowarp.training.learner import Learner
+from servowarp.training.log_writer import LogWriter
+from servowarp.training.onnx_export import export
+
+Report = Callable[[int, int, Mapping[str, float]], None]
+"""Told the iterations finished, their total, and the last one's scalars."""
+
+_FREE_ON_RESUME = ("iterations", "checkpoint_every", "env.threads", "env.engine", "env.graph", "env.max_contacts")
+
+
+def train(config: TrainConfig, out: str | Path, *, resume: bool = False, report: Report | None = None) -> Checkpoint:
+    """Fill `out` with `config.json`, TensorBoard logs, `checkpoint.pt` and `policy.onnx`.
+
+    With `resume`, a run that is there goes on up to `config.iterations`, and one that is not there begins.
+    """
+    out, config = Path(out), config.resolved()
+    earlier = _earlier_run(config, out, resume)
+    make_folder(out)
+    with _torch_settings(config):
+        run = _Run(config, out, earlier, report)
+        with contextlib.closing(run.log):
+            return run.finish()
+
+
+def _earlier_run(config: TrainConfig, out: Path, resume: bool) -> Checkpoint | None:
+    if not (out / CHECKPOINT).exists():
+        if (out / POLICY).exists() or (out / CONFIG).exists() or any(out.glob("*tfevents*")):
+            raise ServowarpError(f"{out}: holds a run's files but no checkpoint to resume; choose another --out")
+        return None
+    if not resume:
+        raise ServowarpError(f"{out}: holds a run already; pass --resume to go on with it, or choose another --out")
+    earlier = Checkpoint.load(out)
+    changed = differences({"was": [earlier.config.model_dump(mode="json")], "now": [config.model_dump(mode="json")]})
+    changes = [
+        f"{key} was {v['was'][0]}, not {v['now'][0]}" for key, v in changed.items() if key not in _FREE_ON_RESUME
+    ]
+    if changes:
+        raise ServowarpError(f"{out}: a run resumes with the settings it began with: {'; '.join(changes[:3])}")
+    if earlier.iterations > config.iterations:
+        raise ServowarpError(f"{out}: has done {earlier.iterations} iterations already; raise --iterations")
+    return earlier
+
+
+@contextlib.contextmanager
+def _torch_settings(config: TrainConfig) -> Iterator[None]:
+    threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    if config.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # or cuBLAS refuses the mode
+    torch.set_num_threads(config.env.threads or threads)
+    torch.use_deterministic_algorithms(config.deterministic or deterministic)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.use_deterministic_algorithms(deterministic)
+
+
+class _Run:
+    def __init__(self, config: TrainConfig, out: Path, earlier: Checkpoint | None, report: Report | None) -> None:
+        self._learner = learner = Learner(config)
+        self._config, self._out, self._report = config.replace(env=learner.env.config), out, report
+        if earlier:
+            learner.restore(earlier.learner)
+        self._saved = earlier or Checkpoint(config, {})
+        self._done = self._saved.iterations
+        self._wall_zero = time.monotonic() - self._saved.wall_seconds
+        self._cpu_zero = time.process_time() - self._saved.cpu_seconds
+        self._save()
+        self.log = LogWriter(out, learner.env, self._done)
+
+    def finish(self) -> Checkpoint:
+        runner = self._learner.runner
+        runner.iteration_callbacks.append(self._after_iteration)
+        runner.learn(self._config.iterations - self._done, self._config.ppo.stagger_episodes)
+        return self._saved
+
+    def _after_iteration(self, runner: Any, index: int, losses: dict[str, float], statistics: dict[str, float]) -> None:
+        scalars = {f"Loss/{name}": value for name, value in losses.items()} | statistics
+        scalars["Performance/wall_seconds"], scalars["Performance/cpu_seconds"] = self._seconds()
+        row = self.log.write(self._done, scalars)
+        self._done += 1
+        if self._done % self._config.checkpoint_every == 0 or self._done == self._config.iterations:
+            self.log.flush()
+            self._save()
+        if self._report:
+            self._report(self._done, self._config.iterations, row)
+
+    def _seconds(self) -> tuple[float, float]:
+        return time.monotonic() - self._wall_zero, time.process_time() - self._cpu_zero
+
+    def _save(self) -> None:
+        self._saved = saved = Checkpoint(self._config, self._learner.state(), self._done, *self._seconds())
+        saved.save(self._out / CHECKPOINT)
+        export(saved, self._out / POLICY)
+        record = {
+            "format": RUN_FORMAT,
+            "config": self._config.model_dump(mode="json"),
+            "versions": library_versions() | {name: metadata.version(name) for name in ("torch", "rsl-rl-lib")},
+            "done": {key: getattr(saved, key) for key in ("iterations", "wall_seconds", "cpu_seconds")},
+        }
+        write_json(self._out / CONFIG, record)
