@@ -77,6 +77,13 @@ def make_folder(folder: Path) -> None:
         raise ServowarpError(f"{folder}: no permission to write there")
 
 
+def check_folder(folder: Path) -> None:
+    """Refuse an output folder that could not be written, without creating anything yet."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise ServowarpError(f"{folder}: cannot be used as a folder, since {existing} is a file or is read-only")
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step, so that a kill leaves the old file or the new one."""
     make_folder(path.parent)

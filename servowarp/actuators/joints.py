@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -30,8 +31,7 @@ class Joint:
     delay: float = 0.0
     target_range: Limits = UNLIMITED
     force_range: Limits = UNLIMITED
-    total_force_range: Limits = UNLIMITED
-    """The joint's own `actuatorfrcrange`."""
+    """The actuator's, within the joint's own `actuatorfrcrange`."""
     has_dynamics: bool = False
     """The XML's actuator filters or integrates its control."""
     unsupported: str = ""
@@ -78,22 +78,27 @@ def _limits(limited: bool, ends: Sequence[float], scale: float) -> Limits:
     return low, high
 
 
+def _overlap(a: Limits, b: Limits) -> Limits:
+    return max(a[0], b[0]), min(a[1], b[1])
+
+
 def _read_joint(model: mujoco.MjModel, joint: int) -> Joint:
     dof, actuators = model.jnt_dofadr[joint], actuators_of(model, joint)
-    passive = {
+    passive: dict[str, Any] = {
         "name": model.joint(joint).name,
         "damping": float(model.dof_damping[dof]),
         "frictionloss": float(model.dof_frictionloss[dof]),
-        "total_force_range": _limits(model.jnt_actfrclimited[joint], model.jnt_actfrcrange[joint], 1.0),
     }
+    joint_limits = _limits(model.jnt_actfrclimited[joint], model.jnt_actfrcrange[joint], 1.0)
     if not actuators:
-        return Joint(**passive)
+        return Joint(**passive, force_range=joint_limits)
 
     actuator = actuators[0]
     control, output = control_address(model, actuator), control_address(model, actuator, "actuator_outadr")
     gear, gain = float(model.actuator_gear[output, 0]), float(model.actuator_gainprm[actuator, 0])
     control_range = model.actuator_ctrllimited[control], model.actuator_ctrlrange[control]
-    force_range = _limits(model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator], gear)
+    own_limits = _limits(model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator], gear)
+    force_range = _overlap(own_limits, joint_limits)
     unsupported = ""
     if model.jnt_type[joint] != _HINGE:
         unsupported = "it is a slide joint, and servos drive hinges"
@@ -112,8 +117,7 @@ def _read_joint(model: mujoco.MjModel, joint: int) -> Joint:
         target_range = _limits(*control_range, 1 / gear)
         return Joint(**common, kp=gain * gear**2, kv=kv * gear**2, target_range=target_range, force_range=force_range)
     if model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE:  # a motor: its control range limits torque
-        low, high = _limits(*control_range, gain * gear)
-        force_range = max(low, force_range[0]), min(high, force_range[1])
+        force_range = _overlap(force_range, _limits(*control_range, gain * gear))
     return Joint(**common, force_range=force_range)
 
 

@@ -8,7 +8,7 @@ import mujoco
 
 from servowarp.actuators.base import Actuator
 from servowarp.actuators.battery import Battery
-from servowarp.actuators.joints import UNLIMITED, Joint, replace_passive_terms
+from servowarp.actuators.joints import Joint, replace_passive_terms
 from servowarp.actuators.pd import PDActuator
 from servowarp.actuators.servo_config import ServoConfig
 
@@ -33,7 +33,7 @@ class _MatchedActuator(PDActuator):
         stiffness, damping = self._servo.stiffness(kp, voltage), self._servo.motor_damping(kp)
         limit = self._servo.stall_torque(voltage)
         matched = [
-            replace(j, kp=stiffness, kv=damping, force_range=(-limit, limit), total_force_range=UNLIMITED, delay=0.0)
+            replace(j, kp=stiffness, kv=damping, force_range=(-limit, limit), delay=0.0)
             for j in joints
         ]
         super().__init__(config, matched)

@@ -10,7 +10,7 @@ import warp as wp
 
 from servowarp.actuators.base import Actuator, ActuatorConfig, Bus, Slots
 from servowarp.actuators.battery import Battery
-from servowarp.actuators.joints import UNLIMITED, Joint
+from servowarp.actuators.joints import Joint
 from servowarp.actuators.kernels import Flags, Mask, Real, Reals, kernel
 from servowarp.actuators.ranges import PositiveRanged, as_range
 from servowarp.actuators.stability import check_stable
@@ -46,7 +46,7 @@ class PD(ActuatorConfig):
         joint = replace(joint, kp=self.kp or joint.kp, kv=joint.kv if self.kv is None else self.kv)
         if self.torque_limit is None:
             return joint
-        return replace(joint, force_range=(-self.torque_limit, self.torque_limit), total_force_range=UNLIMITED)
+        return replace(joint, force_range=(-self.torque_limit, self.torque_limit))
 
 
 @wp.func
@@ -90,12 +90,10 @@ def _step(
     torque, control, damping, saturated = position_servo(
         on * kp[world, joint], on * kv[world, joint], error, speed, limits[joint, 0], limits[joint, 1], implicit
     )
-    # The joint's own limit acts after the actuator's, and leaves the implicit damping in place.
-    total = wp.clamp(torque, limits[joint, 2], limits[joint, 3])
-    ctrl[world, slot.ctrl] = control + (total - torque)
+    ctrl[world, slot.ctrl] = control
     dof_damping[world, slot.dof] = joint_damping[world, joint] + damping
-    torque_out[world, slot.column] = total
-    saturated_out[world, slot.column] = saturated or total != torque
+    torque_out[world, slot.column] = torque
+    saturated_out[world, slot.column] = saturated
 
 
 @kernel
@@ -135,7 +133,6 @@ class PDActuator(Actuator):
         )
         self.kp, self.kv = bus.draw("gain", gain_scale, kp), bus.array(kv)
         self.joint_damping = bus.array(host.model.dof_damping[dofs])
-        limits = [(*joint.force_range, *joint.total_force_range) for joint in self._joints]
         self._bus = bus
         self._step = bus.bind(
             _step,
@@ -145,7 +142,7 @@ class PDActuator(Actuator):
             bus.enabled,
             self.kp,
             self.kv,
-            wp.array(limits, dtype=host.real, device=host.device),
+            wp.array([joint.force_range for joint in self._joints], dtype=host.real, device=host.device),
             self.joint_damping,
             implicit,
             host.data("ctrl"),

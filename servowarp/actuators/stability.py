@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike
 
 from servowarp.errors import ServowarpError
 
+_MARGIN = 1.1  # on the gains: right at the bound a joint rings for ever
+
 
 def check_stable(
     model: mujoco.MjModel,
@@ -35,10 +37,11 @@ def check_stable(
         model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_EULERDAMP
     )
     own = model.dof_damping[dofs] * (-1 if explicit_joint_damping else 1)
-    damping = own + np.asarray(implicit_damping) - np.asarray(explicit_damping)
+    damping = own + np.asarray(implicit_damping) - _MARGIN * np.asarray(explicit_damping)
+    springs = _MARGIN * np.asarray(stiffness)
 
     def weakest_mode(dt: float) -> tuple[float, int]:
-        values, modes = np.linalg.eigh(4 * inertia + np.diag(2 * dt * damping - dt**2 * np.asarray(stiffness)))
+        values, modes = np.linalg.eigh(4 * inertia + np.diag(2 * dt * damping - dt**2 * springs))
         return values[0], int(np.abs(modes[:, 0]).argmax())
 
     margin, joint = weakest_mode(model.opt.timestep)

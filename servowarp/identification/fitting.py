@@ -18,7 +18,6 @@ from servowarp.identification.holdout import hold_out
 from servowarp.identification.logs import Log, read_logs
 from servowarp.identification.rollout import Bench, as_simulated
 from servowarp.identification.search import Search
-from servowarp.identification.space import Space
 from servowarp.results import Result, library_versions
 
 Progress = Callable[[str, float], None]
@@ -39,6 +38,7 @@ class _Findings:
     baselines: dict[str, Servo] = field(default_factory=dict)
     sensitivity: uncertainty.Sensitivity | None = None
     members: list[np.ndarray] = field(default_factory=list)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     interrupted: bool = False
 
 
@@ -142,23 +142,27 @@ def _examine(found: _Findings, problem: Problem, best: Servo, config: FitConfig,
     for count in range(config.ensemble if len(bench.logs) >= uncertainty.MIN_LOGS else 0):
         progress("resampling logs", SEARCH_SHARE + (1 - SEARCH_SHARE) * count / config.ensemble)
         found.members.append(next(fits))
+    if found.members:
+        found.intervals = uncertainty.intervals(problem, point, found.members, found.sensitivity)
 
 
 def _describe_parameters(found: _Findings, problem: Problem, best: Servo, logs: Sequence[Log]) -> dict[str, Any]:
-    space: Space = problem.space
+    space = problem.space
     point = space.point(best)
     raised = [*flags.mismatch_flags(logs, best), *flags.design_flags(problem.bench.logs)]
-    intervals = {}
     if found.sensitivity:
-        ensemble = [list(_figures(space.servo(member), space.free).values()) for member in found.members]
-        raised += flags.parameter_flags(space, point, found.sensitivity.loose_groups(ensemble))
-        if len(found.members) >= 5:
-            intervals = uncertainty.intervals(problem, point, found.members, found.sensitivity)
+        groups = uncertainty.loose_groups(problem, found.members, found.sensitivity)
+        raised += flags.parameter_flags(space, point, groups)
     if len(problem.bench.logs) < uncertainty.MIN_LOGS:
         message = f"resampling needs {uncertainty.MIN_LOGS} fitted logs, so there is no ensemble and no interval"
         raised.append(flags.flag("few_logs", [], message))
     parameters = {
-        name: {"value": getattr(best, name), "unit": p.unit, "bounds": (p.low, p.high), "interval": intervals.get(name)}
+        name: {
+            "value": getattr(best, name),
+            "unit": p.unit,
+            "bounds": (p.low, p.high),
+            "interval": found.intervals.get(name),
+        }
         for name, p in space.free.items()
     }
     return {"parameters": parameters, "flags": raised}

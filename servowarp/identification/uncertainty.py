@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -14,6 +15,8 @@ CONFIDENCE = 0.9
 MIN_LOGS = 3
 LOOSE = 0.5  # a standard deviation, in coordinates, past which a figure is not determined: a factor of 1.65
 _SPAN = 0.03
+_REFIT: dict[str, Any] = {"tolerance": 0.003, "stalls": 2, "span": _SPAN, "most_steps": 8}
+_AS_GOOD = 1.01  # times the error of the fit
 _MOST_LOOKS_A_SECOND = 20  # beyond this the slopes' own error would pass for information
 
 
@@ -41,18 +44,6 @@ class Sensitivity:
     def deviations(self) -> np.ndarray:
         return np.sqrt(np.diag(self.covariance))
 
-    def loose_groups(self, ensemble: Sequence[Sequence[float]] = ()) -> list[list[int]]:
-        """The parameters that are not determined, grouped with those that they trade off against."""
-        deviations = self.deviations
-        loose = deviations > LOOSE
-        linked = np.abs(self.covariance) > 0.8 * np.outer(deviations, deviations)
-        if len(ensemble) >= 8:  # slopes miss a trade-off that curves; the refits follow it
-            centred = np.array(ensemble) - np.mean(ensemble, axis=0)
-            sizes = np.linalg.norm(centred, axis=0)
-            linked |= np.abs(centred.T @ centred) > 0.9 * np.outer(sizes, sizes) + 1e-18
-        _, labels = connected_components(linked & (loose | loose[:, None]), directed=False)
-        return [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[loose])]
-
     def draw_loose(self, random: np.random.Generator) -> np.ndarray:
         """A random move along the directions that the logs hardly see."""
         variances, directions = np.linalg.eigh(self.covariance)
@@ -75,24 +66,61 @@ def resampled_fits(problem: Problem, point: np.ndarray, sensitivity: Sensitivity
     while True:
         drawn = replace(problem, counts=random.multinomial(count, np.full(count, 1 / count)))
         move = sensitivity.draw_loose(random)
-        good_enough = 1.01 * drawn.errors(point[None])[0]
+        good_enough = _AS_GOOD * drawn.errors(point[None])[0]
         for share in (1.0, 0.3, 0.0):  # the furthest start from which the logs are still explained
             aim = point + share * move
             start = problem.space.clip(2 * problem.space.clip(aim) - aim)  # it bounces off a bound
-            member, error = descend(drawn, start, tolerance=0.003, stalls=2, span=_SPAN, most_steps=8)
+            member, error = descend(drawn, start, **_REFIT)
             if error <= good_enough:
                 break
         yield member
 
 
+def loose_groups(problem: Problem, members: Sequence[np.ndarray], sensitivity: Sensitivity) -> list[list[int]]:
+    """The parameters that are not determined, grouped with those that they trade off against."""
+    deviations = sensitivity.deviations
+    loose = deviations > LOOSE
+    linked = np.abs(sensitivity.covariance) > 0.8 * np.outer(deviations, deviations)
+    if len(members) >= 8:  # slopes miss a trade-off that curves; the refits follow it
+        servos = map(problem.space.servo, members)
+        figures = np.array([[getattr(servo, name) for name in problem.space.free] for servo in servos])
+        figures -= figures.mean(axis=0)
+        sizes = np.linalg.norm(figures, axis=0)
+        linked |= np.abs(figures.T @ figures) > 0.9 * np.outer(sizes, sizes) + 1e-18
+    _, labels = connected_components(linked & (loose | loose[:, None]), directed=False)
+    return [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[loose])]
+
+
 def intervals(
     problem: Problem, point: np.ndarray, members: Sequence[np.ndarray], sensitivity: Sensitivity
 ) -> dict[str, tuple[float, float]]:
-    """Student's interval on the ensemble's spread. Percentiles are too narrow when logs are few."""
-    count = len(problem.bench.logs)
+    """Student's interval on the ensemble's spread, since percentiles are too narrow when logs are few.
+
+    A loose parameter gets at least the spread that slopes imply, and takes its partners as far as it goes.
+    """
+    space, count = problem.space, len(problem.bench.logs)
     spread = np.sqrt(np.mean((np.array(members) - point) ** 2, axis=0) * count / (count - 1))
-    for group in sensitivity.loose_groups():
+    groups = loose_groups(problem, members, sensitivity)
+    for group in groups:
         spread[group] = np.maximum(spread, sensitivity.deviations)[group]
     reach = spread * stdtrit(min(count - 1, len(members)), (1 + CONFIDENCE) / 2)
-    low, high = (problem.space.servo(problem.space.clip(point + side * reach)) for side in (-1, 1))
-    return {name: (getattr(low, name), getattr(high, name)) for name in problem.space.free}
+    ends = [point - reach, point + reach]
+    for group in (group for group in groups if len(group) > 1):
+        loosest = group[sensitivity.deviations[group].argmax()]
+        ends += [_follow(problem, point, loosest, side * reach[loosest]) for side in (-1, 1)]
+    low, high = (space.servo(space.clip(end)) for end in (np.min(ends, axis=0), np.max(ends, axis=0)))
+    return {name: (getattr(low, name), getattr(high, name)) for name in space.free}
+
+
+def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) -> np.ndarray:
+    """Move one parameter in stages, refitting the others, for as long as the logs are explained as well."""
+    name = list(problem.space.free)[index]
+    good_enough = _AS_GOOD * problem.errors(point[None])[0]
+    for _ in range(4):
+        servo = problem.space.servo(problem.space.clip(point + distance / 4 * np.eye(len(point))[index]))
+        held = problem.space.fixing(**{name: getattr(servo, name)})
+        found, error = descend(replace(problem, space=held), held.point(servo), **_REFIT)
+        if error > good_enough:
+            break
+        point = problem.space.point(held.servo(found))
+    return point

@@ -38,11 +38,13 @@ class Gate(StandingProbe):
     cycles: Annotated[Integer, Field(ge=1, le=1000)] = 12
     period: Annotated[Positive, Field(le=10)] = 0.6
     """s of one gait cycle."""
-    lift: Share = 0.25
+    lift: Share = 0.3
     """The swing's height, as a share of the leg's length."""
     stride: Share = 0.2
-    carried: Share = 0.5
+    carried: Share = 0.1
     """The share of the weight that the harness takes in the gait."""
+    policy: str | None = None
+    """A Microduck policy whose own walk, for `duration` and with no harness, replaces the scripted gait."""
 
     def measure(self, config: SimConfig, progress: Progress) -> dict[str, Any]:
         scene, feet = Scene.of(config), config.feet or Feet()
@@ -57,6 +59,12 @@ class Gate(StandingProbe):
         return {"stand": self.audit(sensors, run), "gait": self._walk(config, scene, portion(progress, "gait", 1, 2))}
 
     def _walk(self, config: SimConfig, scene: Scene, progress: Progress) -> dict[str, Any]:
+        if self.policy:
+            from servowarp.probes.policy_gait import PolicyGait  # with it come Gymnasium and onnxruntime
+
+            gait = PolicyGait(config, self.policy, self.duration)
+            sensors = FootReaders(gait.sim)
+            return self.audit(sensors, gait.record(sensors.readers, progress))
         sim = Sim(config, partial(scene.harness, carried=self.carried))
         sensors, cycle = FootReaders(sim), stepping_targets(sim, self.period, self.lift, self.stride)
         settle = round(self.skip / sim.control_dt)

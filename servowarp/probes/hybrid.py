@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import mujoco
-import numpy as np
 import warp as wp
 
 from servowarp.actuators.bam import Bam, BamActuator
@@ -104,7 +103,7 @@ class _HybridActuator(BamActuator):
         super().allocate(bus)
         host, readouts = bus.host, bus.readouts
         ideal = [
-            (j.kp, j.kv, *np.clip(j.force_range, *j.total_force_range), j.damping, j.frictionloss) for j in self._joints
+            (j.kp, j.kv, *j.force_range, j.damping, j.frictionloss) for j in self._joints
         ]
         self._replace_terms = bus.bind(
             _replace_terms,

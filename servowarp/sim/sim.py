@@ -203,8 +203,9 @@ class Sim:
         As after `mj_step`, derived fields describe the start of the last physics step. Ask for one before
         the step or reset whose result you want.
         """
-        if not isinstance(getattr(self.start, name, None), np.ndarray):
-            raise ServowarpError(f"mjData has no array {name!r}; {suggest(name, dir(self.start))}")
+        if np.asarray(getattr(self.start, name, None)).dtype.kind != "f":
+            reals = [known for known in dir(self.start) if known != name and not known.startswith("_")]
+            raise ServowarpError(f"mjData has no field of real numbers {name!r}; {suggest(name, reals)}")
         return self.engine.data(name)
 
     def set_model_field(self, name: str, values: Any) -> None:

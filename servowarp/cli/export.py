@@ -1,0 +1,54 @@
+"""`servowarp export`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from servowarp.cli import train
+from servowarp.cli.log_options import given
+from servowarp.errors import ServowarpError
+
+
+def export(
+    checkpoint: Annotated[Path | None, Argument(help="A training run, to export its policy instead.")] = None,
+    servo: Annotated[str | None, Option(help="A bundled servo or a parameter file.")] = None,
+    model: Annotated[str | None, Option(help="m1 to m6. [default: the servo's richest]")] = None,
+    kp: Annotated[float | None, Option(help="The firmware's gain. [default: the usual one]")] = None,
+    voltage: Annotated[float | None, Option(help="V. [default: the usual one]")] = None,
+    load: Annotated[float | None, Option(help="The most N·m on the joint. [default: 30% of stall]")] = None,
+    timestep: Annotated[float | None, Option(help="Of the model that will use it, s. [default: 0.002]")] = None,
+    native: Annotated[str | None, Option(help="closest, position or dcmotor. [default: closest]")] = None,
+    config: Annotated[Path | None, Option(help="An export's result.json to repeat.")] = None,
+    out: Annotated[
+        Path | None, Option(help="A servo's folder, or a policy's file. [default: runs/export, or policy.onnx]")
+    ] = None,
+) -> None:
+    """Write a servo as the closest native MuJoCo actuator, with its error. Or write a trained policy as ONNX."""
+    options = given(servo=servo, model=model, kp=kp, voltage=voltage, load=load, timestep=timestep, native=native)
+    if checkpoint is None:
+        _export_servo(options, config, out or Path("runs/export"))
+    elif options or config or not checkpoint.exists():
+        raise ServowarpError(
+            f"{checkpoint}: give either an existing training run, or a servo as --servo NAME with its options"
+        )
+    else:
+        train.export(checkpoint, out or Path("policy.onnx"))
+
+
+def _export_servo(options: dict[str, Any], config: Path | None, out: Path) -> None:
+    from servowarp.export import export_servo
+    from servowarp.files import check_folder, read_table
+    from servowarp.reports.export import publish_export
+    from servowarp.results import FORMAT
+
+    if config:
+        earlier = read_table(config)
+        is_ours = (earlier.get("format"), earlier.get("experiment")) == (FORMAT, "export")
+        if not (is_ours and isinstance(earlier.get("config"), dict)):
+            raise ServowarpError(f"{config}: not the result.json of an export in format {FORMAT}")
+        options = earlier["config"] | options
+    if "servo" not in options:
+        raise ServowarpError("name a servo with --servo; `servowarp servos` lists the bundled ones")
+    check_folder(out)
+    publish_export(export_servo(**options), out)

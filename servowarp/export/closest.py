@@ -1,0 +1,124 @@
+"""Fit each native actuator to the full servo on one bench, and measure the best on another."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import mujoco
+import numpy as np
+from pydantic import Field
+from scipy.optimize import least_squares
+
+from servowarp.actuators.bam import Bam
+from servowarp.actuators.servo import FrictionModel, Servo
+from servowarp.errors import ServowarpError
+from servowarp.export.bench import Bench
+from servowarp.export.native import Kind, Native, has_dcmotor
+from servowarp.results import Result
+from servowarp.settings import Positive, Settings
+
+USUAL_LOAD = 0.3  # of the stall torque
+_FIT_LOADS, _TEST_LOADS = (0.1, 0.5, 1.0), (0.2, 0.6, 0.9)  # of the heaviest
+_WORTH_SWITCHING = 0.9  # `position` runs everywhere, so `dcmotor` has to be clearly closer
+_PLOT_POINTS = 300
+
+
+class Options(Settings):
+    model: FrictionModel | None = None
+    kp: Positive | None = None
+    """In the firmware's own units. None takes the usual one."""
+    voltage: Annotated[Positive, Field(le=1000)] | None = None
+    """V. None takes the usual one."""
+    load: Annotated[Positive, Field(ge=1e-6, le=1e5)] | None = None
+    """N·m, the most that the joint will carry. None takes 30% of the stall torque."""
+    timestep: Annotated[Positive, Field(ge=1e-4, le=0.02)] = 0.002
+    """s, of the model that will use the actuator."""
+    native: Literal["closest", "position", "dcmotor"] = "closest"
+
+
+def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> Result:
+    """`results["mjcf"]` is a file to `<include>`; `results["mae_rad"]` is its error on runs that were not fitted."""
+    given = Options(**options)
+    config = Bam(servo=servo, model=given.model, firmware_kp=given.kp).resolved(Path.cwd())  # type: ignore[arg-type]
+    try:
+        figures, kp = config.load()
+    except ServowarpError as error:
+        raise ServowarpError(str(error).replace("`firmware_kp`", "--kp")) from None
+    voltage = given.voltage or figures.firmware.voltage
+    load = given.load or USUAL_LOAD * figures.stall_torque(voltage)
+    if given.native == "dcmotor" and not has_dcmotor():
+        raise ServowarpError(f"MuJoCo {mujoco.__version__} has no dcmotor with a `pos` input; use --native position")
+    kinds: list[Kind] = ["position", "dcmotor"] if has_dcmotor() else ["position"]
+    kinds = [kind for kind in kinds if given.native in (kind, "closest")]
+
+    fit_bench, test_bench = (
+        Bench([share * load for share in shares], given.timestep, seed)
+        for seed, shares in enumerate((_FIT_LOADS, _TEST_LOADS))
+    )
+    wanted, truth = fit_bench.full(config, voltage), test_bench.full(config, voltage)
+    natives = {kind: Native(kind, figures, kp, voltage, given.timestep) for kind in kinds}
+    candidates = {kind: _try(native, fit_bench, wanted, test_bench, truth) for kind, native in natives.items()}
+    kind = min(kinds, key=lambda k: candidates[k]["fit_mae_rad"] * (_WORTH_SWITCHING if k == "position" else 1))
+
+    best, name = candidates[kind], re.sub(r"\W+", "_", figures.actuator)
+    positions = test_bench.native(natives[kind].mjcf(best["figures"], "servo"), kind)
+    mjcf = (
+        f"<!-- {name} {figures.model} at firmware gain {kp:g} and {voltage:g} V, for implicitfast at "
+        f"{given.timestep:g} s and loads up to {load:.3g} Nm.\n"
+        f"     Mean error against servowarp's full model: {np.degrees(best['mae_rad']):.2f} degrees, "
+        f"in MuJoCo {mujoco.__version__}.\n"
+        f'     Include this file, then write <joint class="{name}" .../> and <{kind} class="{name}" joint="..."/>. -->\n'
+        f"<mujoco>\n  {natives[kind].mjcf(best['figures'], name)}\n</mujoco>\n"
+    )
+    resolved = given.replace(model=figures.model, kp=kp, voltage=voltage, load=load).model_dump(mode="json")
+    results = {"native": kind, "class": name, "mjcf": mjcf, "mae_rad": best["mae_rad"], "candidates": candidates}
+    return Result(
+        "export",
+        resolved | {"servo": config.model_dump(mode="json")["servo"]},
+        results | _curves(test_bench, truth, positions),
+    )
+
+
+def _try(native: Native, fit_bench: Bench, wanted: np.ndarray, test_bench: Bench, truth: np.ndarray) -> dict[str, Any]:
+    def error(figures: dict[str, float], bench: Bench = fit_bench, full: np.ndarray = wanted) -> np.ndarray:
+        return bench.native(native.mjcf(figures, "servo"), native.kind) - full
+
+    fitted = _fit(native.derived(), error)
+    return {
+        "figures": fitted,
+        "fit_mae_rad": np.abs(error(fitted)).mean(),
+        "mae_rad": np.abs(error(fitted, test_bench, truth)).mean(),
+        "unfitted_mae_rad": np.abs(error(native.derived(), test_bench, truth)).mean(),
+    }
+
+
+def _fit(start: dict[str, float], error: Callable[[dict[str, float]], np.ndarray]) -> dict[str, float]:
+    """Each figure may move by a factor of 20, towards the least absolute error."""
+
+    def scaled(logs: np.ndarray) -> dict[str, float]:
+        return {name: value * float(np.exp(log - 3)) for (name, value), log in zip(start.items(), logs, strict=True)}
+
+    # The offset of 3 makes the relative step 0.01, well above the five digits that the MJCF holds.
+    found = least_squares(
+        lambda logs: error(scaled(logs))[::5].ravel(),
+        np.full(len(start), 3.0),
+        bounds=(0, 6),
+        diff_step=0.003,
+        loss="soft_l1",
+        f_scale=0.003,
+        ftol=3e-3,
+        max_nfev=15,
+    )
+    return min((start, scaled(found.x)), key=lambda figures: np.abs(error(figures)).mean())
+
+
+def _curves(bench: Bench, full: np.ndarray, native: np.ndarray) -> dict[str, Any]:
+    every, errors = max(1, len(bench.time) // _PLOT_POINTS), np.abs(native - full)
+    curves = {"target_rad": bench.targets, "full_rad": full, "native_rad": native}
+    runs = [
+        {"load_nm": load, "motion": motion, "mae_rad": errors[:, run].mean(), "max_rad": errors[:, run].max()}
+        | {name: values[::every, run].round(5) for name, values in curves.items()}
+        for run, (load, motion) in enumerate(bench.runs)
+    ]
+    return {"max_rad": errors.max(), "time_s": bench.time[::every].round(5), "runs": runs}

@@ -1,0 +1,11 @@
+"""Our actuators in mjlab 1.3 and later. `BamActuatorCfg` stands in for the one in `bam.mjlab`."""
+
+from importlib.util import find_spec
+
+if find_spec("mjlab") is None:
+    raise ModuleNotFoundError('servowarp.integrations.mjlab needs mjlab; install "servowarp[mjlab]"', name="mjlab")
+
+from servowarp.integrations.mjlab.actuator import ServoActuator
+from servowarp.integrations.mjlab.config import BamActuatorCfg, ServoActuatorCfg
+
+__all__ = ["BamActuatorCfg", "ServoActuator", "ServoActuatorCfg"]

@@ -1,0 +1,50 @@
+"""mjlab's `Simulation` as a `Host`."""
+
+import gc
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+import warp as wp
+from mjlab.sim import Simulation
+
+from servowarp.actuators.friction_row import stiff_solref
+from servowarp.errors import ServowarpError
+from servowarp.sim.warp_host import WarpHost
+
+
+class MjlabHost(WarpHost):
+    def __init__(self, mj_model: mujoco.MjModel, model: Any) -> None:
+        self.sim = _simulation_of(model)
+        super().__init__(mj_model, self.sim.wp_model, self.sim.wp_data)
+
+    def _expand(self, name: str) -> None:
+        if name not in self.sim.expanded_fields and getattr(self.warp_model, name).size:
+            self.sim.expand_model_fields((name,))
+
+    def reclaim_fields(self) -> None:
+        """mjlab 1.3 makes a new array whenever an event asks for a field. Put ours back, with the new values."""
+        replaced = self.replaced_fields()
+        for name in replaced:
+            wp.copy(self.fields[name], getattr(self.warp_model, name))
+            setattr(self.warp_model, name, self.fields[name])
+        if replaced:
+            self.sim.model.clear_cache()
+            self.sim.create_graph()
+
+    def retime_friction(self, joints: Sequence[str], prepared_timestep: float) -> None:
+        """The friction rows were stiffened for the spec's timestep, and mjlab sets its own after compiling."""
+        model, solref = self.model, self.warp_model.dof_solref.numpy()
+        for dof in (model.joint(name).dofadr[0] for name in joints):
+            if np.allclose(model.dof_solref[dof], stiff_solref(prepared_timestep)):
+                model.dof_solref[dof] = solref[:, dof] = stiff_solref(model.opt.timestep)
+        self.warp_model.dof_solref.assign(solref)
+
+
+def _simulation_of(model: Any) -> Any:
+    """mjlab hands an actuator the model alone, but only the `Simulation` can expand a field and capture again."""
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), Simulation) and getattr(candidate, "model", None) is model:
+            return candidate
+    raise ServowarpError("the model belongs to no mjlab Simulation; initialise the scene with sim.model and sim.data")

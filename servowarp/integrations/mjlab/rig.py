@@ -1,0 +1,167 @@
+"""All of one entity's servowarp actuators: one plan, one battery, and one set of launches."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import mujoco
+import torch
+import warp as wp
+
+from servowarp.actuators.base import ActuatorConfig
+from servowarp.actuators.drive import Drive
+from servowarp.actuators.groups import prepare
+from servowarp.errors import ServowarpError
+from servowarp.integrations.mjlab.held_lag import HeldLag
+from servowarp.integrations.mjlab.host import MjlabHost
+
+
+@dataclass
+class Member:
+    """One mjlab config's share of the rig. Its lists run over its joints."""
+
+    cfg: Any
+    joint_ids: list[int]
+    actuators: list[ActuatorConfig]
+    joints: list[str] = field(default_factory=list)
+    """Names in the spec, which may have a prefix that mjlab's own names lack."""
+    groups: dict[int, list[int]] = field(default_factory=dict)
+    """For each of its groups in the plan, the positions of that group's joints in these lists."""
+    held_lag: HeldLag | None = None
+
+
+class Rig:
+    def __init__(self, entity: Any) -> None:
+        self._entity = entity
+        self._members: list[Member] = []
+
+    def add(self, member: Member) -> None:
+        if self._members and member.cfg.shared_battery() != self._members[0].cfg.shared_battery():
+            raise ServowarpError(
+                f"the servos on {self._members[0].cfg.target_names_expr} and on {member.cfg.target_names_expr} "
+                "share one battery, but their configs describe two; give both the same `vin` options or `battery`"
+            )
+        self._members.append(member)
+
+    def prepare_if_complete(self, spec: mujoco.MjSpec) -> None:
+        if any(len(member.joints) < len(member.joint_ids) for member in self._members):
+            return
+        configs: list[ActuatorConfig] = []
+        for member in self._members:
+            for kind in {id(actuator): actuator for actuator in member.actuators}.values():
+                places = [place for place, actuator in enumerate(member.actuators) if actuator is kind]
+                member.groups[len(configs)] = places
+                # mjlab's lags replace the servo's own delay; their length in seconds is not known until `start`.
+                delay = 0.0 if member.cfg.delay_max_lag else kind.delay
+                configs.append(kind.replace(joints=[member.joints[place] for place in places], delay=delay))
+        joints_before = len(spec.joints)
+        self._plan = prepare(spec, configs, self._members[0].cfg.shared_battery(), leave_others=True)
+        if len(spec.joints) != joints_before:
+            raise ServowarpError(
+                "this actuator adds joints (as backlash does), and mjlab lists an entity's joints before its "
+                "actuators may edit them; leave that setting out"
+            )
+        self._prepared_timestep = spec.option.timestep
+        self.joint_names = [joint.name for joint in self._plan.joints]
+        self._a_joint = spec.joint(self.joint_names[0])
+
+    def start(self, mj_model: mujoco.MjModel, model: Any) -> None:
+        self._host = host = MjlabHost(mj_model, model)
+        prefix = self._a_joint.name.removesuffix(self.joint_names[0])
+        host.retime_friction([prefix + name for name in self.joint_names], self._prepared_timestep)
+        groups = list(self._plan.groups)
+        for member in self._members:
+            if member.cfg.delay_max_lag:
+                delay = [lag * mj_model.opt.timestep for lag in (member.cfg.delay_min_lag, member.cfg.delay_max_lag)]
+                for index in member.groups:
+                    config: Any = groups[index].config
+                    groups[index] = replace(groups[index], config=config.replace(delay=delay))
+        # The environment's seed, without a draw from torch's generator: that would shift every later reset.
+        seed = torch.initial_seed() << 32 | zlib.crc32(prefix.encode())
+        self.drive = drive = Drive(replace(self._plan, groups=groups), host, seed, prefix)
+        if drive.changes_inertia:
+            host.expand_constants()
+            host.sim.create_graph()
+
+        for member in self._members:
+            cfg = member.cfg
+            if cfg.delay_min_lag < cfg.delay_max_lag and (cfg.delay_hold_prob > 0 or cfg.delay_update_period > 1):
+                member.held_lag = HeldLag(cfg, drive, [self.joint_names.index(name) for name in member.joints])
+        self._held_lags = [member.held_lag for member in self._members if member.held_lag]
+        self._joint_ids = sorted(joint for member in self._members for joint in member.joint_ids)
+        self._targets = wp.to_torch(drive.targets)
+        self._gather: Callable[[], torch.Tensor] | None = None
+        self._mask = wp.ones(host.worlds, dtype=wp.bool, device=host.device)
+        self._marker: torch.Tensor | None = None
+        self._owned: dict[str, list[int]] = {}
+        for group in groups:
+            for name in {*group.actuator.writes, *["dof_armature"] * group.changes_armature}:
+                if name.startswith("dof_"):
+                    self._owned.setdefault(name, []).extend(drive.addresses["dof"][group.columns].tolist())
+        self._begin_episodes()
+
+    def ctrl_reader(self, ids: torch.Tensor) -> Callable[[], torch.Tensor]:
+        """mjlab writes back what `compute` returns, and torch wants a copy for that."""
+        columns = _columns(wp.to_torch(self._host.data("ctrl")), ids.tolist())
+        copy = columns().clone()
+        return lambda: copy.copy_(columns())
+
+    def reset(self, env_ids: torch.Tensor | slice) -> None:
+        self._check_fields()
+        mask = wp.to_torch(self._mask)
+        mask.fill_(False)
+        mask[env_ids] = True
+        self._begin_episodes()
+        # After a reset mjlab computes the controls of all worlds once more, with no step to follow. That must
+        # not advance our state. It has just zeroed the targets and sets new ones before a real step, so one
+        # zero is marked by its sign: if the mark is still there, no step follows.
+        worlds = mask.nonzero()
+        if len(worlds):
+            self._marker = self._entity.data.joint_pos_target[int(worlds[0]), self._joint_ids[0]]
+            self._marker.fill_(-0.0)
+
+    def _begin_episodes(self) -> None:
+        self.drive.reset(self._mask)
+        for held_lag in self._held_lags:
+            held_lag.reset(self._mask)
+        if self.drive.changes_inertia:
+            self._host.update_constants()
+        self._written = {name: self._owned_values(name) for name in self._owned}
+
+    def step(self) -> None:
+        self._check_fields()
+        if self._marker is not None:
+            target, self._marker = float(self._marker), None
+            if str(target) == "-0.0":
+                return
+        if self._gather is None:  # the entity makes its data after its actuators
+            self._gather = _columns(self._entity.data.joint_pos_target, self._joint_ids)
+        self._owned, self._written = {}, {}  # start-up and reset events have all had their turn
+        self._targets.copy_(self._gather())
+        for held_lag in self._held_lags:
+            held_lag.step()
+        self.drive.step()
+
+    def _owned_values(self, name: str) -> torch.Tensor:
+        return wp.to_torch(self._host.per_world(name))[:, self._owned[name]]
+
+    def _check_fields(self) -> None:
+        self._host.reclaim_fields()
+        for name, written in self._written.items():
+            now = self._owned_values(name)
+            # Expanding a field again, as mjlab 1.3 does, gives every world the first one's values.
+            if not (torch.equal(now, written) or torch.equal(now, written[:1].expand_as(now))):
+                raise ServowarpError(
+                    f"an event randomises {name} on a servo's joint, which the servo overwrites; leave those joints "
+                    "out of the event, and use the config's friction_scale, gain_scale or armature_scale"
+                )
+
+
+def _columns(tensor: torch.Tensor, ids: list[int]) -> Callable[[], torch.Tensor]:
+    """A reader of some columns: a plain view where they are side by side, as they mostly are."""
+    if ids == list(range(ids[0], ids[0] + len(ids))):
+        view = tensor[:, ids[0] : ids[0] + len(ids)]
+        return lambda: view
+    index = torch.tensor(ids, device=tensor.device)
+    return lambda: tensor.index_select(1, index)

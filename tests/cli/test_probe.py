@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from servowarp.cli import main
+from tests.robots import chain, write
+
+QUICK = ["--worlds", "2", "--engine", "mujoco"]
+
+
+@pytest.fixture
+def servowarp(monkeypatch, capsys, tmp_path):
+    """Run the command line in this process, and return its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["servowarp", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+def saved(folder):
+    return json.loads((folder / "result.json").read_text("utf-8"))
+
+
+def test_the_default_probe_shows_pd_beside_bam(servowarp, tmp_path):
+    status, out, _ = servowarp("probe", *QUICK)
+    result, page = saved(tmp_path / "runs/probe"), (tmp_path / "runs/probe/report.html").read_text("utf-8")
+    assert status == 0 and all(word in out for word in ("Time to fall", "third_column", "Bandwidth", "Engine: mujoco"))
+    assert list(result) == ["format", "experiment", "config", "results", "versions"]
+    assert result["results"]["home"]["bam"]["still"]["fall_fraction"] == 1
+    assert result["results"]["gate"]["pd"]["gait"]["normal"]["agreement"] > 0.9
+    assert result["config"]["setups"]["bam"]["actuator"][0]["servo"]["kt"] == pytest.approx(0.366, abs=1e-3)
+    assert page.count("data:image/png") == 5 and "http://" not in page and "https://" not in page
+
+
+def test_a_results_config_repeats_its_run(servowarp, tmp_path):
+    servowarp("probe", "--seed", 5, "home", "--actuator", "bam", "--duration", 1.5, *QUICK, "--out", "first")
+    first = saved(tmp_path / "first")
+    (tmp_path / "config.json").write_text(json.dumps(first["config"]))
+    assert first["config"]["setups"]["bam"]["seed"] == 5
+    for config in ("first/result.json", "config.json"):
+        assert servowarp("probe", "home", "--config", config, "--out", "again")[0] == 0
+        assert saved(tmp_path / "again") == first
+
+
+def test_a_users_names_stay_text_and_a_fixed_base_skips_the_gate(servowarp, tmp_path):
+    chain(tmp_path)
+    write(tmp_path, (tmp_path / "robot.xml").read_text().replace("elbow", "&lt;b>[red]$\\frac{$elbow"))
+    write(tmp_path, 'type = "bam"\nservo = "xl330"', "_<i>[bold].toml")
+    status, out, _ = servowarp("probe", "--robot", "robot.xml", "--actuator", "_<i>[bold].toml", *QUICK, "--out", "out")
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert status == 0 and "<b>[red]$\\frac{$elbow" in out and "_<i>[bold]" in out
+    assert "<b>" not in page and "<i>" not in page and "&lt;b&gt;[red]" in page
+    assert list(saved(tmp_path / "out")["results"]) == ["home", "step"]
+
+
+def test_a_report_is_drawn_even_if_every_world_diverged(servowarp, tmp_path):
+    write(tmp_path, (tmp_path / chain(tmp_path)).read_text().replace("<option ", '<option gravity="0 0 -1e14" '))
+    status, out, _ = servowarp("probe", "--robot", "robot.xml", "--actuator", "pd", *QUICK)
+    assert status == 0 and "2 worlds diverged" in out and not list(tmp_path.glob("MUJOCO_LOG*"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--actuator", "bma"], "did you mean 'bam'"),
+        (["home", "--worlds", "0"], "worlds"),
+        (["home", "--duration", "nan"], "duration"),
+        (["home", "--keyframe", "sit"], "no keyframe 'sit'"),
+        (["home", "--config", "gone.toml"], "gone.toml: cannot be read"),
+        (["home", "--out", "file/below"], "cannot be used as a folder"),
+    ],
+)
+def test_a_mistake_ends_with_status_2_and_one_line(servowarp, tmp_path, arguments, message):
+    (tmp_path / "file").write_text("")
+    status, _, errors = servowarp("probe", *arguments)
+    assert status == 2 and errors.count("error: ") == 1 and message in errors.splitlines()[-1]
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_servos_lists_what_is_bundled(servowarp):
+    status, out, _ = servowarp("servos")
+    assert status == 0 and "sts3032" in out and "matched_pd" in out
+
+
+def test_help_needs_nothing_heavy():
+    code = "import sys, servowarp.cli; print(*sorted({'warp', 'mujoco', 'numpy', 'pydantic', 'torch'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+from servowarp import ServowarpError
+from servowarp.files import read_text, write_whole
+
+
+def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    write_whole(tmp_path / "a.txt", "old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(ServowarpError, match=r"a\.txt: cannot be written \(No space"):
+        write_whole(tmp_path / "a.txt", "new")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_text_is_read_as_it_was_meant(tmp_path, encoding):
+    (tmp_path / "a").write_text("20 °C\n", encoding=encoding, newline="\r\n")
+    assert read_text(tmp_path / "a") == "20 °C\n"
+
+
+def test_binary_and_oversized_files_are_refused(tmp_path):
+    (tmp_path / "a").write_bytes(b"PK\0\0" * 2**19)
+    with pytest.raises(ServowarpError, match="not a text file"):
+        read_text(tmp_path / "a")
+    with pytest.raises(ServowarpError, match="limit of 1 MiB"):
+        read_text(tmp_path / "a", max_bytes=2**20)
