@@ -18,11 +18,15 @@ WITH_KERNELS = sorted(
 
 
 def test_the_search_finds_the_kernels():
-    assert {"servowarp.actuators.bam_kernels", "servowarp.actuators.pd", "servowarp.sim.contact_clock"} <= {*WITH_KERNELS}
+    assert {"servowarp.actuators.bam_kernels", "servowarp.actuators.pd", "servowarp.sim.contact_clock"} <= {
+        *WITH_KERNELS
+    }
 
 
 @pytest.mark.parametrize("name", WITH_KERNELS)
 def test_compiles_for_cuda(name, tmp_path):
+    if ".mjlab." in name:
+        pytest.importorskip("mjlab")
     module = importlib.import_module(name)
     wp.compile_aot_module(module, arch=90, module_dir=tmp_path, use_ptx=True)
     (ptx,) = tmp_path.rglob("*.ptx")

@@ -12,6 +12,7 @@ from servowarp.actuators.base import Actuator, Bus
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.feed import whole_steps
 from servowarp.actuators.joints import Joint, motor_of, replace_passive_terms
+from servowarp.actuators.kernels import bind_worlds
 from servowarp.actuators.law import pack_servos
 from servowarp.actuators.ranges import NonNegativeRanged, Range, as_range
 from servowarp.actuators.servo_config import ServoConfig
@@ -84,8 +85,12 @@ class BamActuator(Actuator):
         own_lags = [whole_steps(member.command_delay, host.model.opt.timestep) for member in self._members]
         self._own_lags = wp.array(own_lags, dtype=wp.int32, device=host.device)
         rows = friction_row.row_constants(host.model, bus.addresses["dof"])
-        self._step = bus.bind(
+        joints_each = 1 if host.device.is_cuda else len(self._joints)
+        self._step = bind_worlds(
             bam_kernels.step,
+            (host.worlds, len(self._joints) // joints_each),
+            joints_each,
+            bus.slots,
             bus.dice.counters.step,
             host.real(host.model.opt.timestep),
             self.servos,
@@ -111,6 +116,8 @@ class BamActuator(Actuator):
             bus.readouts.current,
             bus.readouts.friction_budget,
             bus.readouts.saturated,
+            device=host.device,
+            threads=host.threads,
         )
 
     def _check_stable(self, bus: Bus, kp: float) -> None:

@@ -28,6 +28,8 @@ class Host(Protocol):
     real: Any
     """`wp.float32` or `wp.float64`."""
     device: Any
+    threads: int
+    """CPU threads that one launch may be split over. It is 1 where launches are captured."""
 
     def data(self, name: str) -> wp.array:
         """A live field of `mjData`."""

@@ -12,7 +12,7 @@ from servowarp.actuators.dice import Dice
 from servowarp.actuators.feed import Feed
 from servowarp.actuators.groups import Group, Plan
 from servowarp.actuators.joints import actuators_of, control_address
-from servowarp.actuators.kernels import Flags, Mask, Reals, bind, kernel
+from servowarp.actuators.kernels import Flags, Mask, Reals, bind, kernel, records
 from servowarp.errors import ServowarpError
 
 _INTEGRATORS = ("EULER", "IMPLICITFAST", "IMPLICIT")
@@ -173,7 +173,7 @@ def refuse_options(model: mujoco.MjModel) -> None:
 
 
 def _addresses(plan: Plan, model: mujoco.MjModel, prefix: str) -> np.ndarray:
-    addresses = np.zeros(len(plan.joints), dtype=Slot.numpy_dtype())  # type: ignore[attr-defined]
+    addresses = records(Slot, len(plan.joints))
     for column, joint in enumerate(plan.joints):
         index = model.joint(prefix + joint.name).id
         actuator = actuators_of(model, index)[0]

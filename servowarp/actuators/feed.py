@@ -10,7 +10,7 @@ from servowarp.actuators.base import Host, Readouts, Slot
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.dice import PER_CODES, Counters, Dice, stream_id, stream_key, uniform
 from servowarp.actuators.joints import Joint
-from servowarp.actuators.kernels import Ints, Real, Reals, Reals3D, bind, kernel
+from servowarp.actuators.kernels import Ints, Real, Reals, Reals3D, bind_worlds, kernel, natural, records
 from servowarp.actuators.ranges import Range, as_range
 from servowarp.errors import ServowarpError
 
@@ -35,6 +35,7 @@ StepRanges: Any = wp.array2d(dtype=wp.vec2i)
 
 @kernel
 def _feed(
+    first_world: int,
     counters: Counters,
     lines: Lines,
     # The robot:
@@ -64,9 +65,9 @@ def _feed(
 
     Until then the servo holds the position that it started the episode in.
     """
-    world = wp.tid()
+    world = natural(first_world + wp.tid())
     step = counters.step[world]
-    ring = history.shape[1] - 1  # the depth is a power of two
+    ring = natural(history.shape[1] - 1)  # the depth is a power of two
     zero = type(min_voltage)(0.0)
     total_torque = type(min_voltage)(0.0)
     battery_current = type(min_voltage)(0.0)
@@ -75,11 +76,11 @@ def _feed(
 
     for column in range(lines.shape[0]):
         line = lines[column]
-        angle = qpos[world, line.slot.qpos]
+        angle = qpos[world, natural(line.slot.qpos)]
         if line.slot.backlash >= 0:
             angle += qpos[world, line.slot.backlash]
         position[world, column] = angle
-        velocity[world, column] = qvel[world, line.slot.dof]
+        velocity[world, column] = qvel[world, natural(line.slot.dof)]
         if step == 0:
             for age in range(ring + 1):
                 history[world, age, column] = angle
@@ -138,7 +139,7 @@ class Feed:
                 f"a delay of {max(d.high for d in delays):g} s is past the limit of {MAX_DELAY_STEPS} physics steps; "
                 "delays are in seconds"
             )
-        lines = np.zeros(len(joints), dtype=Line.numpy_dtype())  # type: ignore[attr-defined]
+        lines = records(Line, len(joints))
         lines["slot"] = addresses
         lines["per"] = [PER_CODES[delay.per or "step"] for delay in delays]
         lines["draw_index"] = [column + 1 if delay.independent else 0 for column, delay in enumerate(delays)]
@@ -157,9 +158,9 @@ class Feed:
             span, factor = as_range(battery.voltage, "world"), [1.0] * len(joints)
         self.open_circuit = dice.draw("voltage", span, range(len(joints)), factor)
         depth = 1 << int(ends.max()).bit_length()
-        self.step = bind(
+        self.step = bind_worlds(
             _feed,
-            host.worlds,
+            (host.worlds,),
             dice.counters,
             wp.array(lines, dtype=Line, device=device),
             host.data("qpos"),
@@ -181,4 +182,5 @@ class Feed:
             self.velocity,
             readouts.voltage,
             device=device,
+            threads=host.threads,
         )

@@ -106,7 +106,7 @@ def _read_joint(model: mujoco.MjModel, joint: int) -> Joint:
         unsupported = f"it has {len(actuators)} actuators in the XML, and a servo replaces exactly one"
     elif gear == 0:
         unsupported = "its actuator has a gear of 0"
-    common = passive | {
+    common: dict[str, Any] = passive | {
         "gear": gear,
         "delay": float(model.actuator_delay[actuator]),
         "has_dynamics": bool(model.actuator_dyntype[actuator] != mujoco.mjtDyn.mjDYN_NONE),

@@ -1,9 +1,13 @@
 """Write a Warp kernel once, and get it in float32 and float64."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import warp as wp
+
+from servowarp.actuators.threads import run_together, shares
 
 # Warp greets and times each module load on stdout. Keep a level that the user has chosen.
 if not hasattr(wp.config, "log_level"):
@@ -57,6 +61,11 @@ def kernel(function: Callable[..., None]) -> wp.Kernel:
     return compiled
 
 
+def records(struct: Any, count: int) -> Any:
+    """Zeroed NumPy records with the fields of a `wp.struct`, to fill by name and then make a Warp array of."""
+    return np.zeros(count, dtype=struct.numpy_dtype())
+
+
 def bind(compiled: wp.Kernel, dim: int | Sequence[int], *arguments: Any, device: Any) -> Callable[[], None]:
     """A launch with its arguments packed once. Calling it allocates nothing and can be captured."""
     packed = wp.launch(compiled, dim=dim, inputs=arguments, device=device, record_cmd=True)
@@ -64,3 +73,45 @@ def bind(compiled: wp.Kernel, dim: int | Sequence[int], *arguments: Any, device:
         return lambda: None
     packed.arguments = arguments  # the launch holds raw pointers: keep their arrays alive
     return packed.launch
+
+
+def bind_worlds(
+    compiled: wp.Kernel, dim: Sequence[int], *arguments: Any, device: Any, threads: int
+) -> Callable[[], None]:
+    """`bind` over (worlds, ...), shared among CPU threads. The kernel's first argument is its first world."""
+    launches = [
+        bind(compiled, (end - first, *dim[1:]), first, *arguments, device=device)
+        for first, end in shares(dim[0], threads)
+    ]
+    return launches[0] if threads == 1 else partial(run_together, launches)
+
+
+@wp.func
+def natural(index: int) -> int:
+    """An index that the compiler knows is not negative. That spares each array access a test for wrap-around."""
+    return index & 0x7FFFFFFF
+
+
+def can_capture(device: Any) -> bool:
+    """Warp captures on the CPU only since it has been able to save graphs."""
+    return device.is_cuda or hasattr(wp, "capture_save")
+
+
+class Replay:
+    """Launches that run once as they are, which loads their kernels, and from then on as one graph."""
+
+    def __init__(self, launches: Callable[[], None], device: Any) -> None:
+        self._launches, self._device = launches, device
+        self._has_run = False
+        self.graph: Any = None
+
+    def __call__(self) -> None:
+        if self._has_run and self.graph is None:
+            with wp.ScopedCapture(self._device) as capture:
+                self._launches()
+            self.graph = capture.graph
+        if self.graph is None:
+            self._launches()
+            self._has_run = True
+        else:
+            wp.capture_launch(self.graph)

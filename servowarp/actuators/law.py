@@ -8,10 +8,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Real, generic
+from servowarp.actuators.kernels import Real, generic, records
 
 
 @cache
@@ -50,7 +49,7 @@ Servos: Any = generic(wp.array(dtype=Any), lambda real: wp.array(dtype=coefficie
 def pack_servos(rows: Sequence[Mapping[str, float]], real: Any, device: Any) -> wp.array:
     """An array of `Coefficients`, from rows of `Servo.coefficients()`."""
     struct = coefficients_type(real)
-    table = np.zeros(len(rows), dtype=struct.numpy_dtype())
+    table = records(struct, len(rows))
     for name in struct.vars:
         table[name] = [row[name] for row in rows]
     return wp.array(table, dtype=struct, device=device)
@@ -91,19 +90,22 @@ def drive_motor(servo: Any, kp: Real, error: Real, velocity: Real, supply: Real,
 
 
 @wp.func
-def dry_friction(servo: Any, motor: Real, external: Real, velocity: Real) -> Real:
-    """The most torque that the gearbox's dry friction can hold, given the torques on its two sides."""
-    zero = type(motor)(0.0)
-    budget = servo.friction_base + wp.abs(servo.load_friction_external * external - servo.load_friction_motor * motor)
-    if servo.dtheta_stribeck == zero:
-        return budget
+def stribeck(servo: Any, velocity: Real) -> Real:
+    """How near the joint is to rest, from 1 down to 0: `exp(-|velocity / dtheta_stribeck| ^ alpha)`."""
+    if servo.dtheta_stribeck == type(velocity)(0.0):
+        return type(velocity)(0.0)
+    # Faster than pow, and as exact. At rest the logarithm is minus infinity, which gives 1.
+    return wp.exp(-wp.exp(servo.alpha * wp.log(wp.abs(velocity) / servo.dtheta_stribeck)))
 
+
+@wp.func
+def dry_friction(servo: Any, motor: Real, external: Real, stillness: Real) -> Real:
+    """The most torque that the gearbox's dry friction can hold, given the torques on its two sides and `stribeck`."""
+    zero = type(motor)(0.0)
+    moving = servo.friction_base + wp.abs(servo.load_friction_external * external - servo.load_friction_motor * motor)
     at_rest = servo.friction_stribeck + wp.abs(
         servo.load_friction_external_stribeck * external - servo.load_friction_motor_stribeck * motor
     )
-    if motor * external < zero:
-        if wp.abs(external) < wp.abs(motor):
-            at_rest += servo.load_friction_external_quad * external * external
-        elif wp.abs(external) > wp.abs(motor):
-            at_rest += servo.load_friction_motor_quad * motor * motor
-    return budget + at_rest * wp.exp(-wp.pow(wp.abs(velocity) / servo.dtheta_stribeck, servo.alpha))
+    driving = wp.where(wp.abs(external) < wp.abs(motor), servo.load_friction_external_quad * external * external, zero)
+    driven = wp.where(wp.abs(external) > wp.abs(motor), servo.load_friction_motor_quad * motor * motor, zero)
+    return moving + stillness * (at_rest + wp.where(motor * external < zero, driving + driven, zero))

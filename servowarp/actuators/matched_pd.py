@@ -32,10 +32,7 @@ class _MatchedActuator(PDActuator):
         voltage = battery.open_circuit(self._servo.firmware.voltage).middle
         stiffness, damping = self._servo.stiffness(kp, voltage), self._servo.motor_damping(kp)
         limit = self._servo.stall_torque(voltage)
-        matched = [
-            replace(j, kp=stiffness, kv=damping, force_range=(-limit, limit), delay=0.0)
-            for j in joints
-        ]
+        matched = [replace(j, kp=stiffness, kv=damping, force_range=(-limit, limit), delay=0.0) for j in joints]
         super().__init__(config, matched)
 
     def prepare(self, spec: mujoco.MjSpec) -> None:

@@ -180,7 +180,7 @@ def load_servo(source: str | Path | Servo, model: str | None = None) -> Servo:
         model = model or bundled[name][-1]
         if model not in bundled[name]:
             raise ServowarpError(f"{name} has no model {model!r}; choose from {', '.join(bundled[name])}")
-        return Servo(actuator=name, model=model, **_families()[name][model])
+        return Servo(**_families()[name][model] | {"actuator": name, "model": model})
 
     if isinstance(source, Servo):
         servo = source

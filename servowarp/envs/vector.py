@@ -43,7 +43,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         }
         self._give = wp.to_torch if arrays == "torch" else lambda values: values.numpy().copy()
         self._camera: Camera | None = None
-        low, high = np.float32((joint_ranges(env.sim).T - env.action_offset) / env.action_scale)
+        low, high = ((joint_ranges(env.sim).T - env.action_offset) / env.action_scale).astype(np.float32)
         self.single_action_space = Box(low, high)
         """The actions that reach each joint's limits. Those beyond are not clipped."""
         self.single_observation_space = Box(-np.inf, np.inf, env.observations["actor"].shape[1:])

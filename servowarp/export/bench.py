@@ -22,7 +22,7 @@ def _motion(name: str, time: np.ndarray, rng: np.random.Generator) -> np.ndarray
         levels = np.cumsum(rng.choice([-1, 1], 9) * rng.permutation(np.geomspace(0.05, 0.8, 9))).clip(-1.3, 1.3)
         return levels[(time / 0.75).astype(int)] * (time >= 0.1)
     if name == "fast sines":
-        return sum(0.25 / hz * np.sin(2 * np.pi * hz * time) for hz in rng.uniform([0.5, 1, 2], [1, 2, 3]))
+        return np.sum([0.25 / hz * np.sin(2 * np.pi * hz * time) for hz in rng.uniform([0.5, 1, 2], [1, 2, 3])], axis=0)
     return rng.uniform(1.0, 1.4) * np.sin(2 * np.pi * rng.uniform(0.15, 0.25) * time)
 
 

@@ -68,7 +68,7 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
         f"{given.timestep:g} s and loads up to {load:.3g} Nm.\n"
         f"     Mean error against servowarp's full model: {np.degrees(best['mae_rad']):.2f} degrees, "
         f"in MuJoCo {mujoco.__version__}.\n"
-        f'     Include this file, then write <joint class="{name}" .../> and <{kind} class="{name}" joint="..."/>. -->\n'
+        f'     Include this, then write <joint class="{name}" .../> and <{kind} class="{name}" joint="..."/>. -->\n'
         f"<mujoco>\n  {natives[kind].mjcf(best['figures'], name)}\n</mujoco>\n"
     )
     resolved = given.replace(model=figures.model, kp=kp, voltage=voltage, load=load).model_dump(mode="json")

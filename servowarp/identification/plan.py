@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def wanted_models(config: FitConfig) -> list[str]:
     return sorted(CONTAINS) if config.model == "all" else [config.model]
 
 
-def known_firmware(config: FitConfig) -> dict:
+def known_firmware(config: FitConfig) -> dict[str, Any]:
     """The constants that are bundled or given. Mistakes in them and in names show before any log is read."""
     bundled = bundled_firmware()
     name = config.servo.lower()
@@ -29,7 +30,7 @@ def known_firmware(config: FitConfig) -> dict:
         )
     given = (bundled[name].model_dump(exclude_none=True) if name in bundled else {}) | config.firmware
     with naming("firmware"):
-        checked = Firmware(**{"error_gain": 1.0, "voltage": 1.0} | given)
+        checked = Firmware(error_gain=1.0, voltage=1.0).replace(**given)
     check_names([*config.fix, *config.bound], wanted_models(config))
     return checked.model_dump(include=set(given), exclude_none=True)
 
@@ -46,7 +47,7 @@ def resolve(config: FitConfig, logs: Sequence[Log]) -> FitConfig:
     elif "max_velocity" in known.keys() - config.firmware.keys():
         free |= {"error_gain_ratio", "max_velocity"}  # Feetech publishes neither, so BAM fits both
 
-    guessed = {"voltage": float(np.median([log.rig.voltage for log in logs]))}
+    guessed: dict[str, Any] = {"voltage": float(np.median([log.rig.voltage for log in logs]))}
     kp = float(np.median([log.rig.kp for log in logs]))
     if name not in bundled_firmware():
         guessed["kp"] = kp

@@ -1,17 +1,16 @@
 """The bench: one kernel rolls out candidates × logs, stepping as MuJoCo steps a servo on a pendulum."""
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Ints1D, kernel
-from servowarp.actuators.law import coefficients_type, drive_motor, dry_friction, limit_rate, pack_servos
+from servowarp.actuators.kernels import Ints1D, kernel, records
+from servowarp.actuators.law import coefficients_type, drive_motor, dry_friction, limit_rate, pack_servos, stribeck
 from servowarp.actuators.servo import Servo
+from servowarp.actuators.threads import cores, run_together, shares
 from servowarp.errors import ServowarpError
 from servowarp.identification.logs import Log
 
@@ -96,7 +95,7 @@ def roll_out(
             goal = limit_rate(servo, goal, wp.lerp(newer, older, blend), dt)
             older = newer
 
-            budget = dry_friction(servo, motor, gravity, velocity)  # from the last step's torques
+            budget = dry_friction(servo, motor, gravity, stribeck(servo, velocity))  # from the last step's torques
             powered = enabled[run.first_step + step] > 0.5
             motor, _duty, _current, _saturated = drive_motor(
                 servo, run.kp, goal - position, velocity, run.voltage, powered
@@ -144,7 +143,7 @@ class Bench:
         self.weights = np.concatenate([part["weight"] for part in samples])
         self.durations = np.array([part["weight"].sum(dtype=float) for part in samples])
 
-        runs = np.zeros(len(logs), dtype=Run.numpy_dtype())
+        runs = records(Run, len(logs))
         for name in ("load", "inertia", "kp", "voltage"):
             runs[name] = [getattr(log.rig, name) for log in logs]
         runs["start_position"] = [log.position[0] for log in logs]
@@ -162,7 +161,7 @@ class Bench:
     def _samples(self, log: Log) -> np.ndarray:
         known = np.isfinite(log.position)
         spacing = np.gradient(log.time)
-        samples = np.zeros(known.sum(), dtype=Sample.numpy_dtype())
+        samples = records(Sample, known.sum())
         samples["fraction"], samples["step"] = np.modf(log.time[known] / self.timestep)
         samples["position"] = log.position[known]
         samples["weight"] = np.minimum(spacing, 3 * np.median(spacing))[known]
@@ -198,14 +197,9 @@ class Bench:
         def launch(first: int, end: int) -> None:
             wp.launch(roll_out, dim=int(end - first), inputs=[int(first), *arguments], device=device)
 
-        # A launch on the CPU uses one thread, and releases the GIL.
         worth = int(len(servos) * self._steps * chosen.mean() / STEPS_PER_THREAD)
         threads = max(1, min(worth, cores(), errors.size)) if device.is_cpu else 1
-        cuts = np.linspace(0, errors.size, threads + 1).astype(int)
-        others = [_pool().submit(launch, cuts[part], cuts[part + 1]) for part in range(1, threads)]
-        launch(cuts[0], cuts[1])
-        for other in others:
-            other.result()
+        run_together([partial(launch, *share) for share in shares(errors.size, threads)])
         return errors.numpy(), residuals.numpy() if keep_residuals else None
 
 
@@ -213,12 +207,3 @@ def as_simulated(servo: Servo, timestep: float) -> Servo:
     """The servo with its delay in whole steps, as Sim applies it."""
     delay = round(round(servo.command_delay / timestep) * timestep, 9)
     return servo.model_copy(update={"command_delay": delay})
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), thread_name_prefix="servowarp-fit")

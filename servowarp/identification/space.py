@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def default_parameters(logs: Sequence[Log], firmware: Firmware) -> dict[str, Par
     }
 
 
-def with_bounds(parameters: dict[str, Parameter], bounds: Mapping[str, tuple[float, float]]) -> dict:
+def with_bounds(parameters: dict[str, Parameter], bounds: Mapping[str, tuple[float, float]]) -> dict[str, Parameter]:
     """The parameters with a user's bounds in place of ours."""
     bounded = dict(parameters)
     for name, (low, high) in bounds.items():
@@ -111,8 +112,9 @@ class Space:
         self.model = model
         self.free = {name: parameters[name] for name in own if name not in fixed}
         self.fixed = {name: fixed[name] for name in own if name in fixed}
+        kind: dict[str, Any] = {"actuator": actuator, "firmware": firmware, "model": model}
         highest = {name: parameter.high for name, parameter in self.free.items()}
-        self._template = Servo(actuator=actuator, firmware=firmware, model=model, **highest, **self.fixed)
+        self._template = Servo(**kind, **highest, **self.fixed)
         self._parameters = parameters
         self.low, self.high, self._usual_low, self._usual_high = (
             np.array([[p.encode(edge) for edge in (p.low, p.high, *p.usual)] for p in self.free.values()])

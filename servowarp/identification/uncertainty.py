@@ -16,6 +16,7 @@ MIN_LOGS = 3
 LOOSE = 0.5  # a standard deviation, in coordinates, past which a figure is not determined: a factor of 1.65
 _SPAN = 0.03
 _REFIT: dict[str, Any] = {"tolerance": 0.003, "stalls": 2, "span": _SPAN, "most_steps": 8}
+_MOST_STAGES = 12
 _AS_GOOD = 1.01  # times the error of the fit
 _MOST_LOOKS_A_SECOND = 20  # beyond this the slopes' own error would pass for information
 
@@ -116,11 +117,16 @@ def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) ->
     """Move one parameter in stages, refitting the others, for as long as the logs are explained as well."""
     name = list(problem.space.free)[index]
     good_enough = _AS_GOOD * problem.errors(point[None])[0]
-    for _ in range(4):
-        servo = problem.space.servo(problem.space.clip(point + distance / 4 * np.eye(len(point))[index]))
+    axis = np.eye(len(point))[index]
+    end, stride = problem.space.clip(point + distance * axis)[index], abs(distance) / 4
+    for _ in range(_MOST_STAGES):
+        if abs(end - point[index]) < 1e-6 or stride < abs(distance) / 32:
+            break
+        servo = problem.space.servo(point + np.clip(end - point[index], -stride, stride) * axis)
         held = problem.space.fixing(**{name: getattr(servo, name)})
         found, error = descend(replace(problem, space=held), held.point(servo), **_REFIT)
-        if error > good_enough:
-            break
-        point = problem.space.point(held.servo(found))
+        if error > good_enough:  # the valley ends here, or bends too sharply for this stride
+            stride /= 2
+        else:
+            point = problem.space.point(held.servo(found))
     return point

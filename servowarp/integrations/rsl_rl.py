@@ -69,5 +69,7 @@ def mirror_batch(
 ) -> tuple[TensorDict | None, torch.Tensor | None]:
     """The `data_augmentation_func` of rsl_rl's symmetry extension."""
     if obs is not None:
-        obs = TensorDict({name: env.with_mirror(name, obs[name]) for name in obs.keys()}, batch_size=[2 * len(obs)])  # noqa: SIM118
+        obs = TensorDict(
+            {name: env.with_mirror(str(name), obs[name]) for name in obs.keys()}, batch_size=[2 * len(obs)]
+        )  # noqa: SIM118
     return obs, None if actions is None else env.with_mirror("action", actions)

@@ -55,7 +55,9 @@ def replay(actuators: Choices | None = None, config: _Config = None, **options: 
     """Replay the targets of a robot's CSV file, `log`, and compare with the positions that it measured."""
     from servowarp.probes.replay_probe import DEFAULT_WORLDS, Replay  # with it comes the fitter's log reading
 
-    return run([Replay], actuators, config, **({} if config else {"worlds": DEFAULT_WORLDS}) | options)
+    if not config:
+        options.setdefault("worlds", DEFAULT_WORLDS)
+    return run([Replay], actuators, config, **options)
 
 
 def overview(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:

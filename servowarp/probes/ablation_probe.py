@@ -40,7 +40,7 @@ class Ablation(Probe):
 
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
         pd, bam = _the_two_sides(setups)
-        variants = {"pd": (None, pd), "bam": (None, bam)}
+        variants: dict[str, tuple[str | None, SimConfig]] = {"pd": (None, pd), "bam": (None, bam)}
         variants |= {f"pd+{name}": ("pd", blend(pd, bam, {name})) for name in INGREDIENTS}
         variants |= {f"bam-{name}": ("bam", blend(pd, bam, {*INGREDIENTS} - {name})) for name in INGREDIENTS}
         results: dict[str, Any] = {}
@@ -75,7 +75,9 @@ def _the_two_sides(setups: Mapping[str, SimConfig]) -> tuple[SimConfig, SimConfi
 def blend(pd: SimConfig, bam: SimConfig, taken: Collection[str]) -> SimConfig:
     """The PD with these ingredients of the servo."""
     ideal, servo = pd.groups[0], bam.groups[0]
-    fields = dict(servo) | {"type": "hybrid", "pd": ideal} | {name: name in taken for name in INGREDIENTS[:3]}
+    fields: dict[str, Any] = (
+        dict(servo) | {"type": "hybrid", "pd": ideal} | {name: name in taken for name in INGREDIENTS[:3]}
+    )
     if "delay" not in taken:
         fields |= {"delay": ideal.delay or 0.0, "keep_order": ideal.keep_order}
     if "friction" not in taken:

@@ -19,6 +19,7 @@ from servowarp.settings import Integer, Names, NonNegative, Positive
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contact_sensors import GATES, frame_of, signal_reader
 from servowarp.sim.feet import Feet, clearance, floor_geoms
+from servowarp.sim.frames import rotation_reader
 from servowarp.sim.sim import Sim
 
 _TRACE_SECONDS = 3.0
@@ -120,9 +121,9 @@ class FootReaders:
         self._signals, self._read_signals = signal_reader(sim.engine, self.sensors)
         self._floors, self._scratch = floor_geoms(sim.model, sim.root), mujoco.MjData(sim.model)
         self._soles = np.array([sole_points(sim.model, sim.start, foot).mean(axis=0) for foot in feet])
-        self._live = {
-            name: sim.data(name) for name in ("geom_xpos", "geom_xmat", "xpos", "xmat", "cvel", "subtree_com")
-        }
+        self._live = {name: sim.data(name) for name in ("geom_xpos", "xpos", "cvel", "subtree_com")}
+        self._geom_rotations = rotation_reader(sim.engine, "geom")
+        self._body_rotations = rotation_reader(sim.engine, "body")
         self.readers: dict[str, Callable[[], np.ndarray]] = {
             "signals": self._sense,
             "height": self._height,
@@ -139,7 +140,7 @@ class FootReaders:
     def _height(self) -> np.ndarray:
         """The distance from each sole to the floor, by C MuJoCo's geometry on either engine."""
         model, data, feet = self.sim.model, self._scratch, self.sim.feet.feet
-        positions, rotations = self._field("geom_xpos"), self._field("geom_xmat")
+        positions, rotations = self._field("geom_xpos"), self._geom_rotations().reshape(self.sim.worlds, -1, 9)
         heights = np.full((self.sim.worlds, len(feet)), np.nan)
         for world in np.flatnonzero(self.sim.status.numpy() == 0):
             data.geom_xpos, data.geom_xmat = positions[world], rotations[world]
@@ -149,7 +150,7 @@ class FootReaders:
     def _speed(self) -> np.ndarray:
         """The horizontal speed of the middle of each sole."""
         bodies = [foot.body for foot in self.sim.feet.feet]
-        rotations = self._field("xmat")[:, bodies].reshape(self.sim.worlds, -1, 3, 3)
+        rotations = self._body_rotations()[:, bodies]
         soles = self._field("xpos")[:, bodies] + np.einsum("wfij,fj->wfi", rotations, self._soles)
         twist, arm = self._field("cvel")[:, bodies], soles - self._field("subtree_com")[:, [self.sim.root]]
         return np.linalg.norm((twist[..., 3:] + np.cross(twist[..., :3], arm))[..., :2], axis=-1)

@@ -58,7 +58,7 @@ class Home(StandingProbe):
         collapsed = ~fell & (run["height"][-1] - floor < (sim.start.xpos[sim.root, 2] - floor) / 2)
         # The last moment with the centre of mass over the feet: after it there was no way back.
         last_inside = np.where(margin > 0, run.time[:, None], 0.0).max(axis=0)
-        figures = run.counts() | {"fixed_base": False}
+        figures: dict[str, Any] = run.counts() | {"fixed_base": False}
         figures |= statistics.fraction("fall_fraction", fell)
         figures |= statistics.mean("mean_fall_time_s", run.fall_time)
         figures |= statistics.fraction("collapsed_fraction", collapsed)
@@ -80,7 +80,7 @@ class Home(StandingProbe):
         trunk, world = Trunk(sim), int(run.sound.argmax())
         sim.reset(qpos=self._starts(sim, trunk), seed=sim.config.seed)
         origin = sim.data("xpos").numpy()[world].reshape(-1, 3)[sim.root]
-        frame = heading_frame(sim.data("xmat").numpy()[world].reshape(-1, 3, 3)[sim.root])[:, :2]
+        frame = heading_frame(support.rotations()[world, sim.root])[:, :2]
         path = run["centre"][run.upright[:, 0], 0][:: _stride(run)]
         soles = [((outline[world] - origin) @ frame).round(5) for outline in support.outlines()]
         return {"soles_m": soles, "centre_of_mass_m": ((path - origin) @ frame).round(5)}

@@ -102,9 +102,7 @@ class _HybridActuator(BamActuator):
     def allocate(self, bus: Bus) -> None:
         super().allocate(bus)
         host, readouts = bus.host, bus.readouts
-        ideal = [
-            (j.kp, j.kv, *j.force_range, j.damping, j.frictionloss) for j in self._joints
-        ]
+        ideal = [(j.kp, j.kv, *j.force_range, j.damping, j.frictionloss) for j in self._joints]
         self._replace_terms = bus.bind(
             _replace_terms,
             *(self.servos, self.member, self.kp, self.firmware_target, host.real(self._torque_limit)),

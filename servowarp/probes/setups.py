@@ -51,7 +51,7 @@ def make_setups(
         for label, choice in _labelled(actuators or list(saved) or DEFAULT_ACTUATORS).items()
     }
 
-    common = {"worlds": DEFAULT_WORLDS} | base | _agreed(chosen, overrides) | overrides
+    common: dict[str, Any] = {"worlds": DEFAULT_WORLDS} | base | _agreed(chosen, overrides) | overrides
     setups = {}
     for label, keys in chosen.items():
         setup = SimConfig(**common | {key: keys[key] for key in _OWN_KEYS if key in keys})

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from servowarp.sim.feet import Foot
+from servowarp.sim.frames import rotation_reader
 from servowarp.sim.sim import Sim
 
 _ANGLES = np.linspace(0, 2 * np.pi, 180, endpoint=False)
@@ -57,12 +58,13 @@ class Support:
     def __init__(self, sim: Sim) -> None:
         self._sim = sim
         self.soles = [sole_points(sim.model, sim.start, foot) for foot in sim.feet.feet]
-        self._xpos, self._xmat, self._com = (sim.data(name) for name in ("xpos", "xmat", "subtree_com"))
+        self._xpos, self._com = sim.data("xpos"), sim.data("subtree_com")
+        self.rotations = rotation_reader(sim.engine, "body")
 
     def outlines(self) -> list[np.ndarray]:
         """For each foot, (worlds, n, 3) points in the world."""
         worlds = self._sim.worlds
-        xpos, xmat = self._xpos.numpy().reshape(worlds, -1, 3), self._xmat.numpy().reshape(worlds, -1, 3, 3)
+        xpos, xmat = self._xpos.numpy().reshape(worlds, -1, 3), self.rotations()
         return [
             xpos[:, None, foot.body] + sole @ xmat[:, foot.body].transpose(0, 2, 1)
             for foot, sole in zip(self._sim.feet.feet, self.soles, strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from servowarp.reports.page import Block, Note
-from servowarp.reports.plots import colour
+from servowarp.reports.plots import colour, in_legend
 
 DEGREES = 180 / math.pi
 
@@ -34,7 +34,7 @@ def draw_band(
 ) -> None:
     low, median, high = (floats(band[key]) * scale for key in ("low", "median", "high"))
     axes.fill_between(x, low, high, color=colour(index), alpha=0.2, linewidth=0)
-    axes.plot(x, median, color=colour(index), label=label)
+    axes.plot(x, median, color=colour(index), label=in_legend(label))
 
 
 def trouble_notes(where: str, figures: Mapping[str, Any]) -> list[Block]:

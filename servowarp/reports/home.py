@@ -6,7 +6,7 @@ import numpy as np
 
 from servowarp.reports.figures import DEGREES, cell, draw_band, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
-from servowarp.reports.plots import colour, plot
+from servowarp.reports.plots import colour, in_legend, plot
 
 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
@@ -97,7 +97,9 @@ def _plot_balance(page: list[Block], results: dict[str, Any]) -> None:
             standing, margin, tilt = axes[3 * row : 3 * row + 3]
             for index, (label, both) in enumerate(results.items()):
                 series = both[name]["series"]
-                standing.plot(series["time_s"], 100 * floats(series["standing"]), color=colour(index), label=label)
+                standing.plot(
+                    series["time_s"], 100 * floats(series["standing"]), color=colour(index), label=in_legend(label)
+                )
                 draw_band(margin, series["time_s"], series["margin_m"], index, label, 1000)
                 draw_band(tilt, series["time_s"], series["tilt_rad"], index, label, DEGREES)
             standing.set(title=f"{name}: worlds standing, %", ylim=(-3, 103))
@@ -121,7 +123,12 @@ def _plot_top_view(page: list[Block], still: dict[str, Any]) -> None:
         for index, (label, view) in enumerate(views.items()):
             path = 1000 * floats(view["centre_of_mass_m"]).reshape(-1, 2)
             axes.plot(
-                *path.T, marker="o", markevery=[0][: len(path)], color=colour(index), label=label, zorder=9 - index
+                *path.T,
+                marker="o",
+                markevery=[0][: len(path)],
+                color=colour(index),
+                label=in_legend(label),
+                zorder=9 - index,
             )
         axes.set(xlabel="ahead, mm", ylabel="left, mm")
         axes.set_aspect("equal", adjustable="datalim")
@@ -133,7 +140,7 @@ def _plot_sag(page: list[Block], still: dict[str, Any]) -> None:
         for axes, (label, figures) in zip(panels, still.items(), strict=True):
             curves = {joint: floats(curve) * DEGREES for joint, curve in figures["series"]["sag_rad"].items()}
             for joint in sorted(curves, key=lambda joint: -np.nansum(curves[joint]))[:5]:
-                axes.plot(figures["series"]["time_s"], curves[joint], label=joint)
+                axes.plot(figures["series"]["time_s"], curves[joint], label=in_legend(joint))
             axes.set(title=label, xlabel="s")
             axes.legend()
         panels[0].set_ylabel("°")

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from servowarp.reports.page import Block, Plot
 
@@ -17,7 +18,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#5
 _STYLE: Any = {
     "axes.grid": True,
     "axes.axisbelow": True,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
@@ -30,6 +31,11 @@ _STYLE: Any = {
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
+
+
+def in_legend(name: str) -> str:
+    """Matplotlib leaves out a label that starts with an underscore, so a zero-width space goes first."""
+    return f"\u200b{name}"
 
 
 @contextmanager

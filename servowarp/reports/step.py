@@ -28,8 +28,8 @@ def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
                 Note(f"{label}: in {count} worlds the joint did not move, or had not settled by the end.", warning=True)
             )
     rows = [
-        [title, *(cell(figures, name, *unit) for figures in results.values())]
-        for name, (title, *unit) in FIGURES.items()
+        [title, *(cell(figures, name, scale, digits) for figures in results.values())]
+        for name, (title, scale, digits) in FIGURES.items()
     ]
     caption = (
         "A floating robot hangs by its trunk. Latency is the time to 1% of the step, rise is from 10% to 90% of "
@@ -49,5 +49,6 @@ def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
         gain.axhline(0.5**0.5, color="black", linewidth=0.8, linestyle="--")
         for axes, title in ((gain, "Gain"), (phase, "Phase, °")):
             axes.set(title=title, xlabel="Hz")
+            axes.update_datalim([(hz, 0) for hz in first["sweep"]["frequency_hz"]], updatey=False)  # even with no curve
             log_axis(axes)
     return page

@@ -68,7 +68,7 @@ class SimConfig(Settings):
     max_contacts: Annotated[Integer, Field(ge=1, le=4096)] | None = None
     """mjwarp: room for contacts in each world. None estimates it from the model."""
     graph: bool = True
-    """mjwarp: replay each control step as one captured graph."""
+    """Replay launches as captured graphs: on mjwarp, the whole control step as one."""
     threads: Annotated[Integer, Field(ge=1, le=1024)] | None = None
     """mujoco: None uses every core."""
 

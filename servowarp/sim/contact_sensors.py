@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mujoco
-import numpy as np
 import warp as wp
 
 from servowarp.actuators.base import Host
-from servowarp.actuators.kernels import Reals, bind, kernel
+from servowarp.actuators.kernels import Reals, bind, kernel, records
 
 GATES = ("normal", "found", "magnitude", "third_column")
 """The signals, in order. The last is the published mistake, kept so that its cost can be measured."""
@@ -91,7 +90,7 @@ def _read(layouts: Layouts, sensordata: Reals, signals: Signals) -> None:
 def signal_reader(host: Host, sensors: Sequence[int]) -> tuple[wp.array, Callable[[], None]]:
     """A (worlds, sensors, GATES) array, and the launch that fills it. The sensors must report force."""
     model = host.model
-    layouts = np.zeros(len(sensors), dtype=Layout.numpy_dtype())  # type: ignore[attr-defined]
+    layouts = records(Layout, len(sensors))
     for row, sensor in enumerate(sensors):
         start, offsets = model.sensor_adr[sensor], field_offsets(model, sensor)
         slots = model.sensor_intprm[sensor, 2]

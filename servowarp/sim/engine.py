@@ -19,6 +19,9 @@ class Engine(Host, Protocol):
     def run(self, control_step: Callable[[], None]) -> None:
         """Call `control_step`, or replay its captured graph."""
 
+    def between_steps(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """The quickest way to run these launches between two physics steps."""
+
     def clear(self, mask: wp.array) -> None:
         """Put the masked worlds in the model's default state."""
 
@@ -26,7 +29,7 @@ class Engine(Host, Protocol):
         """Bring the masked worlds' derived fields up to date, and with `constants` their inertial constants."""
 
     def flag_trouble(self, status: wp.array) -> None:
-        """Add to each world's `Trouble` bits what the engine has noticed."""
+        """Add to each world's `status` what the engine has noticed."""
 
 
 def choose_engine(requested: str) -> tuple[str, str]:

@@ -8,8 +8,8 @@ import mujoco_warp as mjw
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Ints1D, kernel
-from servowarp.errors import ServowarpError
+from servowarp.actuators.kernels import Ints1D, Replay, can_capture, kernel
+from servowarp.errors import ServowarpError, suggest
 from servowarp.sim.arrays import copy_worlds
 from servowarp.sim.health import DIVERGED, OVERFLOWED
 
@@ -34,7 +34,7 @@ def _flag_counts(nefc: Ints1D, njmax: int, nacon: Ints1D, naconmax: int, status:
 
 
 class MjwarpEngine:
-    real = wp.float32
+    real, threads = wp.float32, 1
 
     def __init__(self, model: mujoco.MjModel, worlds: int, max_contacts: int | None, graph: bool) -> None:
         self.model, self.worlds, self.device = model, worlds, wp.get_device()
@@ -46,16 +46,16 @@ class MjwarpEngine:
             raise ServowarpError(f'MuJoCo Warp cannot run this model ({error}); try engine = "mujoco"') from None
         if hasattr(self.warp_model.opt, "warn_overflow"):
             self.warp_model.opt.warn_overflow = False
-        # Warp captures on the CPU only since it has been able to save graphs.
-        self._capture = graph and (self.device.is_cuda or hasattr(wp, "capture_save"))
-        self.graph: Any = None
-        self._has_run = False
+        self._capture = graph and can_capture(self.device)
+        self.replay: Replay | None = None
         self._watched: dict[str, tuple[wp.array, wp.array]] = {}
         self._expanded: set[str] = set()
         self.data("qacc_warmstart")
 
     def data(self, name: str) -> wp.array:
         if name not in self._watched:
+            if not hasattr(self.warp_data, name):
+                raise ServowarpError(f"MuJoCo Warp has no {name!r}; {suggest(name, vars(self.warp_data))}")
             live = flatten(getattr(self.warp_data, name))
             self._watched[name] = live, wp.empty_like(live)
         return self._watched[name][0]
@@ -64,7 +64,7 @@ class MjwarpEngine:
         if name not in self._expanded:
             self._expanded.add(name)
             if expand_field(self.warp_model, name, self.worlds):
-                self.graph, self._has_run = None, False  # a captured graph would go on reading the old array
+                self.replay = None  # a captured graph would go on reading the old array
         return flatten(getattr(self.warp_model, name))
 
     def step(self) -> None:
@@ -72,15 +72,12 @@ class MjwarpEngine:
 
     def run(self, control_step: Callable[[], None]) -> None:
         with wp.ScopedDevice(self.device):
-            if self._capture and self._has_run and self.graph is None:
-                with wp.ScopedCapture() as capture:
-                    control_step()
-                self.graph = capture.graph
-            if self.graph is None:
-                control_step()  # the first call loads the kernels, which a capture may not do
-                self._has_run = True
-            else:
-                wp.capture_launch(self.graph)
+            if self._capture and self.replay is None:
+                self.replay = Replay(control_step, self.device)
+            (self.replay or control_step)()
+
+    def between_steps(self, launches: Callable[[], None]) -> Callable[[], None]:
+        return launches
 
     def clear(self, mask: wp.array) -> None:
         with wp.ScopedDevice(self.device):
@@ -96,7 +93,7 @@ class MjwarpEngine:
                 for name in _CONSTANTS:
                     self.per_world(name)
                 if hasattr(self.warp_model, "stat") and expand_field(self.warp_model.stat, "meaninertia", self.worlds):
-                    self.graph = None
+                    self.replay = None
                 mjw.set_const(self.warp_model, self.warp_data)
             mjw.forward(self.warp_model, self.warp_data)
             for live, saved in watched:

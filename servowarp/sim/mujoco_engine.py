@@ -8,9 +8,12 @@ import mujoco.batch
 import numpy as np
 import warp as wp
 
+from servowarp.actuators.kernels import Replay, can_capture
+from servowarp.actuators.threads import cores
 from servowarp.sim.arrays import share
 from servowarp.sim.health import DIVERGED, OVERFLOWED
 
+_WORLDS_PER_THREAD = 256  # for our kernels: fewer are done before a thread has woken
 _WARNING = mujoco.mjtWarning
 _OVERFLOWS = [int(_WARNING.mjWARN_CONTACTFULL), int(_WARNING.mjWARN_CNSTRFULL)]
 _BLOW_UPS = [int(getattr(_WARNING, f"mjWARN_BAD{what}")) for what in ("QPOS", "QVEL", "QACC", "CTRL")]
@@ -19,9 +22,11 @@ _BLOW_UPS = [int(getattr(_WARNING, f"mjWARN_BAD{what}")) for what in ("QPOS", "Q
 class MujocoEngine:
     real = wp.float64
 
-    def __init__(self, model: mujoco.MjModel, worlds: int, threads: int | None) -> None:
+    def __init__(self, model: mujoco.MjModel, worlds: int, threads: int | None, graph: bool) -> None:
         self.model, self.worlds, self.device = model, worlds, wp.get_device("cpu")
-        self.batch = mujoco.batch.Batch(model, worlds, threads or 0)
+        self.batch = mujoco.batch.Batch(model, worlds, threads or cores())
+        self.threads = max(1, min(threads or cores(), worlds // _WORLDS_PER_THREAD))
+        self._capture = graph and self.threads == 1 and can_capture(self.device)
         self._errors = np.zeros(worlds, dtype=np.int32)
 
     def data(self, name: str) -> wp.array:
@@ -39,6 +44,9 @@ class MujocoEngine:
     def run(self, control_step: Callable[[], None]) -> None:
         with _quiet():
             control_step()
+
+    def between_steps(self, launches: Callable[[], None]) -> Callable[[], None]:
+        return Replay(launches, self.device) if self._capture else launches
 
     def clear(self, mask: wp.array) -> None:
         self.batch.reset(np.flatnonzero(mask.numpy()), stage=mujoco.mjtStage.mjSTAGE_NONE)

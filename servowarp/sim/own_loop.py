@@ -153,7 +153,7 @@ class _WarpServos(Servos):
 
 
 class _PlainHost:
-    real, worlds = wp.float64, 1
+    real, worlds, threads = wp.float64, 1, 1
 
     def __init__(self, model: mujoco.MjModel, state: mujoco.MjData) -> None:
         self.model, self.state, self.device = model, state, wp.get_device("cpu")

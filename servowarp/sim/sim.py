@@ -103,13 +103,24 @@ class Sim:
         def launch(compiled: wp.Kernel, *arguments: Any) -> Callable[[], None]:
             return bind(compiled, self.worlds, *arguments, device=self.device)
 
+        def in_turn(*launches: Callable[[], None]) -> Callable[[], None]:
+            def run() -> None:
+                for each in launches:
+                    each()
+
+            return self.engine.between_steps(run)
+
         def restore(values: np.ndarray, live: wp.array) -> Callable[[], None]:
             row = wp.array(values.reshape(1, -1), dtype=live.dtype, device=self.device)
             return launch(arrays.copy_worlds, self._mask, True, row, live)
 
         self._given = wp.zeros_like(self.drive.targets)
-        self._accept_targets = launch(health.accept_targets, self._given, self.drive.targets, self.status)
-        self._flag_bad_state = launch(health.flag_bad_state, self.qpos, self.qvel, self.status)
+        accept_targets = launch(health.accept_targets, self._given, self.drive.targets, self.status)
+        flag_bad_state = launch(health.flag_bad_state, self.qpos, self.qvel, self.status)
+        sense = [self._feet.step] if self._feet else []
+        later_steps = [in_turn(*sense, self.drive.step)] * (self.substeps - 1)
+        self._before_steps = [in_turn(accept_targets, self.drive.step), *later_steps]
+        self._after_steps = in_turn(*sense, flag_bad_state)
         starts = {name: getattr(self.start, name) for name in _START_FIELDS}
         self._restore = [restore(values, self.engine.data(name)) for name, values in starts.items() if values.size]
         self._restore += [restore(self.home, self.drive.targets), launch(_forgive, self._mask, self.status)]
@@ -152,13 +163,10 @@ class Sim:
             log.warning("%s. See Sim.health(); this is said only once.", self.health())
 
     def _control_step(self) -> None:
-        self._accept_targets()
-        for _ in range(self.substeps):
-            self.drive.step()
+        for launches in self._before_steps:
+            launches()
             self.engine.step()
-            if self._feet:
-                self._feet.step()
-        self._flag_bad_state()
+        self._after_steps()
         self.engine.flag_trouble(self.status)
 
     def health(self) -> health.Health:
@@ -229,7 +237,7 @@ def _make_engine(config: SimConfig, model: mujoco.MjModel) -> Engine:
     if config.engine == "mujoco":
         from servowarp.sim.mujoco_engine import MujocoEngine
 
-        return MujocoEngine(model, config.worlds, config.threads)
+        return MujocoEngine(model, config.worlds, config.threads, config.graph)
     from servowarp.sim.mjwarp_engine import MjwarpEngine
 
     return MjwarpEngine(model, config.worlds, config.max_contacts, config.graph)

@@ -11,7 +11,7 @@ CONSTANTS = ("body_invweight0", "dof_invweight0", "tendon_invweight0", "actuator
 
 
 class WarpHost:
-    real = wp.float32
+    real, threads = wp.float32, 1
 
     def __init__(self, model: mujoco.MjModel, warp_model: mjw.Model, warp_data: mjw.Data) -> None:
         self.model, self.warp_model, self.warp_data = model, warp_model, warp_data

@@ -48,7 +48,9 @@ def compare(sides: Mapping[str, Folders], *, aliases: Mapping[str, str] | None =
     if not sides:
         raise ServowarpError("there are no sides to compare")
     folders = {label: [given] if isinstance(given, str | Path) else given for label, given in sides.items()}
-    absolute = {label: [str(Path(folder).resolve()) for folder in given] for label, given in folders.items()}
+    absolute: dict[str, Sequence[str]] = {
+        label: [str(Path(folder).resolve()) for folder in given] for label, given in folders.items()
+    }
     settings = Comparison(sides=absolute, aliases=dict(aliases or {}), window=window)
     found = {label: _read_side(given, settings.aliases) for label, given in settings.sides.items()}
     used = {alias for runs in found.values() for run in runs for alias in run.aliases_used}

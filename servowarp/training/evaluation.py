@@ -43,7 +43,7 @@ def evaluate(
     With neither `actuator` nor `config`, a run's policy meets the robot and actuator that it was trained on.
     `video` and `viewer` show the first world.
     """
-    own = {key: options.pop(key) for key in ("command", "duration") if key in options}
+    own: dict[str, Any] = {key: options.pop(key) for key in ("command", "duration") if key in options}
     own |= {} if policy is None else {"policy": str(policy)}
     settings = Evaluation(**read_earlier_run(config).get("probes", {}).get("eval", {}) | own)
     loaded = Policy(settings.policy)

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
@@ -36,13 +35,12 @@ def export(checkpoint: Checkpoint | str | Path, path: str | Path) -> None:
         steps.append(("Gemm", [layer.weight.T, layer.bias]) if isinstance(layer, torch.nn.Linear) else ("Elu", []))
     steps += [("Mul", [state["action_scale"]]), ("Add", [state["action_shift"]])]
 
-    nodes, constants = [], []
+    nodes: list[onnx.NodeProto] = []
+    constants: list[onnx.TensorProto] = []
     flow = ["obs", *(f"value_{number}" for number in range(1, len(steps))), "actions"]
     for number, (operation, operands) in enumerate(steps):
         names = [f"constant_{number}_{index}" for index in range(len(operands))]
-        constants += map(
-            numpy_helper.from_array, (np.float32(values.detach().cpu().numpy()) for values in operands), names
-        )
+        constants += map(numpy_helper.from_array, (values.detach().cpu().float().numpy() for values in operands), names)
         nodes.append(helper.make_node(operation, [flow[number], *names], [flow[number + 1]]))
     graph = helper.make_graph(nodes, "policy", [_port("obs", ACTOR_SIZE)], [_port("actions", JOINTS)], constants)
     model = helper.make_model(

@@ -21,7 +21,9 @@ SCAFFOLD = """<mujoco><option timestep="0.005" integrator="implicitfast"/>
 
 def m6_budget(s, tm, te, v):
     quad = np.where(np.abs(te) < np.abs(tm), s.load_friction_external_quad * te**2, s.load_friction_motor_quad * tm**2)
-    stribeck = s.friction_stribeck + np.abs(s.load_friction_external_stribeck * te - s.load_friction_motor_stribeck * tm)
+    stribeck = s.friction_stribeck + np.abs(
+        s.load_friction_external_stribeck * te - s.load_friction_motor_stribeck * tm
+    )
     sliding = s.friction_base + np.abs(s.load_friction_external * te - s.load_friction_motor * tm)
     return sliding + np.exp(-(np.abs(v / s.dtheta_stribeck) ** s.alpha)) * (stribeck + quad * (te * tm < 0))
 
@@ -151,7 +153,10 @@ def test_sag_by_resistance_balances_power_and_ignores_regeneration(tmp_path):
     sim.reset(qvel=[6.0, 0.0, 0.0])
     powers = []
     for step in range(60):
-        speed, targets = sim.joint_velocities()[0], wiggle(sim, step, 0.6) if step > 3 else sim.joint_positions() + [0.1, 0, 0]
+        speed, targets = (
+            sim.joint_velocities()[0],
+            wiggle(sim, step, 0.6) if step > 3 else sim.joint_positions() + np.array([0.1, 0, 0]),
+        )
         sim.step(targets)
         torque, volts = sim.readouts.torque.numpy()[0], sim.readouts.voltage.numpy()[0, 0]
         if powers:
@@ -173,10 +178,14 @@ def test_each_world_is_one_member_of_the_ensemble(tmp_path):
     alone = [trajectory(make(robot, sw.Bam(servo=XL330.replace(**member))), 20) for member in members]
     matches = np.array([np.abs(drawn - run).max(axis=(0, 2)) < 1e-9 for run in alone])
     assert (matches.sum(axis=0) == 1).all() and matches.any(axis=1).all()
-    np.testing.assert_array_equal(trajectory(make(robot, sw.Bam(servo=servo)), 5), trajectory(make(robot, sw.Bam(servo="xl330")), 5))
+    np.testing.assert_array_equal(
+        trajectory(make(robot, sw.Bam(servo=servo)), 5), trajectory(make(robot, sw.Bam(servo="xl330")), 5)
+    )
 
 
-@pytest.mark.parametrize("actuator", [sw.PD(kp=50, kv=0.5), sw.Bam(servo="mx106"), sw.Bam(servo="xl330", firmware_kp=4000)])
+@pytest.mark.parametrize(
+    "actuator", [sw.PD(kp=50, kv=0.5), sw.Bam(servo="mx106"), sw.Bam(servo="xl330", firmware_kp=4000)]
+)
 @pytest.mark.parametrize("integrator", ["euler", "implicitfast"])
 def test_over_timesteps_and_inertias_a_joint_is_stable_or_refused(tmp_path, actuator, integrator):
     outcomes = set()

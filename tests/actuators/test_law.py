@@ -9,7 +9,7 @@ import warp as wp
 
 import servowarp as sw
 from servowarp.actuators.kernels import Real, Reals, kernel
-from servowarp.actuators.law import Servos, drive_motor, dry_friction, limit_rate, pack_servos
+from servowarp.actuators.law import Servos, drive_motor, dry_friction, limit_rate, pack_servos, stribeck
 
 REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())
 EVERY_MODEL = [(name, model) for name, models in sw.bundled_servos().items() for model in models]
@@ -24,7 +24,7 @@ def evaluate(servos: Servos, dt: Real, inputs: Reals, out: Reals) -> None:
     on = inputs[5, i] > type(dt)(0.0)
     torque, duty, current, _saturated = drive_motor(servo, inputs[0, i], error, inputs[4, i], inputs[1, i], on)
     out[i, 0] = torque
-    out[i, 1] = dry_friction(servo, inputs[6, i], inputs[7, i], inputs[4, i])
+    out[i, 1] = dry_friction(servo, inputs[6, i], inputs[7, i], stribeck(servo, inputs[4, i]))
     out[i, 2] = servo.friction_viscous
     out[i, 3] = duty
     out[i, 4] = current

@@ -32,7 +32,9 @@ class Integrator(Actuator):
 
     def allocate(self, bus):
         self.bus, self.total = bus, bus.array()
-        self.launch = bus.bind(integrate, bus.command, bus.position, bus.array(self.gain), self.total, bus.host.data("ctrl"))
+        self.launch = bus.bind(
+            integrate, bus.command, bus.position, bus.array(self.gain), self.total, bus.host.data("ctrl")
+        )
 
     def reset(self, mask):
         self.bus.bind(forget, mask, self.total)()

@@ -6,7 +6,15 @@ import pytest
 
 import servowarp as sw
 
-M1 = {"actuator": "xl330", "model": "m1", "kt": 0.4, "R": 4, "armature": 0.002, "friction_base": 0.01, "friction_viscous": 0.003}
+M1 = {
+    "actuator": "xl330",
+    "model": "m1",
+    "kt": 0.4,
+    "R": 4,
+    "armature": 0.002,
+    "friction_base": 0.01,
+    "friction_viscous": 0.003,
+}
 
 
 def test_bundled_figures_equal_the_published_files(real_data):
@@ -40,7 +48,10 @@ def test_bams_current_mode_xl330_takes_its_limit_from_the_file():
         (json.dumps(M1 | {"kt": float("nan")}), "kt: .*finite"),
         (json.dumps(M1 | {"R": 0}), "R: .*greater than 0"),
         (json.dumps(M1 | {"kt": True}), "kt: expected a number"),
-        (json.dumps(M1).replace("friction_base", "friction_bse"), "unknown key 'friction_bse'; did you mean 'friction_base'"),
+        (
+            json.dumps(M1).replace("friction_base", "friction_bse"),
+            "unknown key 'friction_bse'; did you mean 'friction_base'",
+        ),
         (json.dumps(M1 | {"model": "m2"}), "m2 needs friction_stribeck"),
         (json.dumps(M1 | {"actuator": "xl33"}), "did you mean 'xl330'"),
         (json.dumps(M1 | {"ensemble": [{"kt": -1}]}), "ensemble: kt"),
@@ -56,7 +67,10 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
         sw.load_servo(tmp_path / "p.json")
 
 
-@pytest.mark.parametrize(("arguments", "message"), [(("sts3215", "m6"), "choose from m1"), (("xl-330",), "did you mean"), (("no.json",), "cannot be read")])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(("sts3215", "m6"), "choose from m1"), (("xl-330",), "did you mean"), (("no.json",), "cannot be read")],
+)
 def test_an_unknown_servo_or_model_is_refused(arguments, message):
     with pytest.raises(sw.ServowarpError, match=message):
         sw.load_servo(*arguments)

@@ -90,5 +90,7 @@ def test_servos_lists_what_is_bundled(servowarp):
 
 
 def test_help_needs_nothing_heavy():
-    code = "import sys, servowarp.cli; print(*sorted({'warp', 'mujoco', 'numpy', 'pydantic', 'torch'} & set(sys.modules)))"
+    code = (
+        "import sys, servowarp.cli; print(*sorted({'warp', 'mujoco', 'numpy', 'pydantic', 'torch'} & set(sys.modules)))"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

@@ -6,6 +6,8 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from servowarp.sim.frames import rotation_reader
+
 WEIGHTS = {
     "linear_velocity": 2,
     "angular_velocity": 2,
@@ -25,7 +27,7 @@ WEIGHTS = {
 }
 HEAD, LEGS = [5, 6, 7, 8], [0, 1, 2, 3, 4, 9, 10, 11, 12, 13]
 STANDING, MOVING = np.tile([0.1, 0.05, 0.15, 0.15, 0.1], 2), np.tile([0.3, 0.05, 0.4, 0.4, 0.25], 2)
-FIELDS = "site_xpos", "cvel", "cinert", "subtree_com", "geom_xpos", "geom_xmat", "sensordata"
+FIELDS = "site_xpos", "cvel", "cinert", "subtree_com", "geom_xpos", "sensordata"
 
 
 class Reference:
@@ -34,6 +36,7 @@ class Reference:
     def __init__(self, sim, world):
         self.sim, self.world, self.scratch = sim, world, mujoco.MjData(sim.model)
         self.live = {name: sim.data(name) for name in FIELDS}
+        self.geom_rotations = rotation_reader(sim.engine, "geom")
         self.action, self.average, self.peak, self.landings = np.zeros(14), np.zeros(4), np.zeros(2), np.zeros(2)
 
     def field(self, name):
@@ -96,6 +99,6 @@ class Reference:
 
     def touching_hulls(self):
         model, data = self.sim.model, self.scratch
-        data.geom_xpos, data.geom_xmat = self.field("geom_xpos"), self.field("geom_xmat")
+        data.geom_xpos, data.geom_xmat = self.field("geom_xpos"), self.geom_rotations()[self.world].reshape(-1, 9)
         hulls = [model.geom(f"{part}_self_collision").id for part in ("trunk_base", "left_leg", "right_leg")]
         return sum(mujoco.mj_geomDistance(model, data, a, b, 1.0, None) < 0 for a, b in combinations(hulls, 2))

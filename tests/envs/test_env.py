@@ -33,7 +33,9 @@ def test_an_action_is_transformed_once_and_not_clipped():
     for _ in range(2):
         env.step(action)
     np.testing.assert_allclose(read(env.sim.drive.targets)[0], offset + scale * action, atol=1e-15)
-    np.testing.assert_allclose(read(env.observations["actor"])[0, 34:48], offset + scale * action - env.sim.home, atol=1e-6)
+    np.testing.assert_allclose(
+        read(env.observations["actor"])[0, 34:48], offset + scale * action - env.sim.home, atol=1e-6
+    )
 
 
 def test_a_time_out_is_not_a_fall_and_both_return_their_last_observation():
@@ -170,5 +172,5 @@ def test_a_second_task_needs_none_of_the_first():
     env = Env(StayTallConfig(actuator="bam", **ON_CPU))
     rest(env)
     assert read(env.episodes.reward)[0] == pytest.approx(0.2 * read(env.sim.qpos)[0, 2])
-    rest(env, 120)
+    rest(env, 80)
     assert env.episodes.take().endings == {"time_out": 0, "diverged": 0, "sank": 1}

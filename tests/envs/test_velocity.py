@@ -134,9 +134,13 @@ def test_the_curriculum_reaches_the_worlds(crowd, step, standing, head, trunk_co
     assert (~commands[:, :3].any(axis=1)).mean() == pytest.approx(standing, abs=3 * np.sqrt(standing / crowd.worlds))
     np.testing.assert_allclose(np.abs(commands[:, 3:]).max(axis=0), [head[0], *head, *[0.005] * 3, *[0.05] * 3], 0.02)
     shifts = read(crowd.sim.engine.per_world("body_ipos")).reshape(crowd.worlds, -1, 3) - model.body_ipos
-    expected = {"trunk_base": trunk_com} | dict.fromkeys(("neck", "neck_pitch", "yaw_roll_motion", "jaw_soft"), head_com)
+    expected = {"trunk_base": trunk_com} | dict.fromkeys(
+        ("neck", "neck_pitch", "yaw_roll_motion", "jaw_soft"), head_com
+    )
     for body in range(model.nbody):
-        np.testing.assert_allclose(1000 * np.abs(shifts[:, body]).max(axis=0), expected.get(model.body(body).name, 0), 0.02)
+        np.testing.assert_allclose(
+            1000 * np.abs(shifts[:, body]).max(axis=0), expected.get(model.body(body).name, 0), 0.02
+        )
     weights = dict(zip(crowd.task.reward_terms, read(crowd.episodes.weights) / 0.02, strict=True))
     assert weights == pytest.approx(WEIGHTS | {"action_rate": action_rate, "head_bias": head_bias})
 
@@ -233,7 +237,9 @@ def test_a_mirrored_action_gives_the_mirrored_observation():
         right.step(mirrored("action", action))
     seen, expected = read(right.observations["critic"])[0], mirrored("critic", read(left.observations["critic"])[0])
     states = np.r_[0:48, 61:76]
-    np.testing.assert_allclose(seen[states], expected[states], atol=0.03, rtol=0.05)  # the links are not quite symmetric
+    np.testing.assert_allclose(
+        seen[states], expected[states], atol=0.03, rtol=0.05
+    )  # the links are not quite symmetric
     np.testing.assert_array_equal(mirrored("actor", np.ones(61))[48:], [1, -1, -1, 1, 1, -1, -1, 1, -1, 1, -1, 1, -1])
 
 
@@ -265,4 +271,4 @@ def test_another_robot_is_refused(tmp_path):
 
 def test_a_resolved_config_survives_json():
     config = VelocityConfig(actuator="bam", gate="found").resolved()
-    assert VelocityConfig(**config.model_dump(mode="json")).model_dump() == config.model_dump()
+    assert VelocityConfig(**config.model_dump(mode="json")).model_dump_json() == config.model_dump_json()

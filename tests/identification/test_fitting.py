@@ -129,7 +129,9 @@ def test_what_no_log_can_separate_is_flagged_with_wide_intervals():
     assert "R" in flagged(result, "undetermined", "inseparable")
     assert flagged(result, "never_released")
     assert all(covers(result, truth, name) for name in ("kt", "error_gain_ratio", "R"))
-    assert np.ptp(np.log([member.kt for member in result.servo.members()])) > 0.1
+    # Half of kt, with twice the gain and the lost damping as viscous friction, moves just the same.
+    assert result.results["parameters"]["kt"]["interval"][0] < truth.kt / 2
+    assert np.ptp(np.log10([member.R for member in result.servo.members()])) > 1
 
 
 def test_bounds_and_fixed_values_hold_and_a_parameter_on_its_bound_is_reported(logs):

@@ -30,8 +30,13 @@ def test_stiffness_decides_the_fall_and_delay_the_latency(tmp_path):
     short = {"home": {"duration": 2.0}, "step": {"frequencies": [8], "settle": 0.1, "duration": 0.4}}
     result = probes.ablation(worlds=4, engine="mujoco", **short)
     results = result.results
-    assert len(results) == 12 and results["bam"]["fall_fraction"] == 1 and results["bam-stiffness"]["fall_fraction"] == 0
-    assert "mean_fall_time_s" in results["bam-stiffness"]["changed"] and "worst_sag_rad" in results["pd+stiffness"]["changed"]
+    assert (
+        len(results) == 12 and results["bam"]["fall_fraction"] == 1 and results["bam-stiffness"]["fall_fraction"] == 0
+    )
+    assert (
+        "mean_fall_time_s" in results["bam-stiffness"]["changed"]
+        and "worst_sag_rad" in results["pd+stiffness"]["changed"]
+    )
     assert "latency_s" in results["pd+delay"]["changed"] and "latency_s" not in results["pd+friction"]["changed"]
     publish_probe(result, tmp_path)
     assert "bam-stiffness" in (tmp_path / "report.html").read_text("utf-8")

@@ -28,13 +28,17 @@ def test_the_gait_has_ten_clear_swings_a_foot_and_falls_end_the_count():
 def quadruped(folder):
     """Unnamed foot geoms, a second free body first in the file, no keyframe, and two kinds of sensor on one foot."""
     leg = """<body pos="{x} {y} 0"><joint name="hip{n}"/><geom fromto="0 0 0 -0.04 0 -0.07" contype="0"/>
-      <body name="shin{n}" pos="-0.04 0 -0.07"><joint name="knee{n}"/><geom type="sphere" pos="0.04 0 -0.07"/></body></body>"""
-    legs = "".join(leg.format(n=n, x=x, y=y) for n, (x, y) in enumerate([(0.1, 0.06), (0.1, -0.06), (-0.1, 0.06), (-0.1, -0.06)]))
+      <body name="shin{n}" pos="-0.04 0 -0.07"><joint name="knee{n}"/>
+      <geom type="sphere" pos="0.04 0 -0.07"/></body></body>"""
+    legs = "".join(
+        leg.format(n=n, x=x, y=y) for n, (x, y) in enumerate([(0.1, 0.06), (0.1, -0.06), (-0.1, 0.06), (-0.1, -0.06)])
+    )
     servos = "".join(f'<position joint="{joint}{n}" kp="15" kv="0.3"/>' for n in range(4) for joint in ("hip", "knee"))
     return write(
         folder,
         f"""<mujoco><option timestep="0.005" integrator="implicitfast"/>
-        <default><joint axis="0 1 0" armature="0.003"/><geom type="capsule" size="0.01" mass="0.05" conaffinity="0"/></default>
+        <default><joint axis="0 1 0" armature="0.003"/>
+        <geom type="capsule" size="0.01" mass="0.05" conaffinity="0"/></default>
         <worldbody><geom type="plane" size="1 1 1" conaffinity="1"/>
         <body pos="-1 0 0.01"><freejoint/><geom type="sphere"/></body>
         <body pos="0 0 0.151"><freejoint/><geom type="box" size="0.12 0.05 0.02" mass="1"/>{legs}</body></worldbody>
@@ -62,7 +66,9 @@ def test_a_fixed_base_has_nothing_to_gate(tmp_path):
 def test_scores_on_a_worked_example():
     height = np.array([0, 0.01, 0.03, 0.01, 0, 0])[:, None, None]
     truth = Footfalls.derive(height <= 0, height, np.ones_like(height), dt=0.1)
-    late = Footfalls.derive(np.array([1, 0, 0, 0, 0, 1], dtype=bool)[:, None, None], height, np.ones_like(height), dt=0.1)
+    late = Footfalls.derive(
+        np.array([1, 0, 0, 0, 0, 1], dtype=bool)[:, None, None], height, np.ones_like(height), dt=0.1
+    )
     expected = {
         "contact_rate": 2 / 6,
         "agreement": 5 / 6,

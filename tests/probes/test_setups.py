@@ -10,7 +10,9 @@ TABLE = '[[actuator]]\ntype = "bam"\nservo = "mx64"\n'
 def test_a_files_stem_is_its_label_and_its_robot_holds_for_all(tmp_path):
     robot = chain(tmp_path)
     setups = make_setups(["pd", write(tmp_path, 'robot = "robot.xml"\nseed = 3\n' + TABLE, "big.toml")], worlds=5)
-    assert {label: (s.robot, s.seed, s.worlds) for label, s in setups.items()} == dict.fromkeys(["pd", "big"], (robot, 3, 5))
+    assert {label: (s.robot, s.seed, s.worlds) for label, s in setups.items()} == dict.fromkeys(
+        ["pd", "big"], (robot, 3, 5)
+    )
     assert setups["big"].groups[0].servo.actuator == "mx64"
 
 

@@ -12,11 +12,15 @@ def test_a_linear_second_order_joint_matches_its_closed_form(tmp_path):
     pd = sw.PD(kp=inertia * natural**2, kv=2 * zeta * natural * inertia, delay=delay)
     frequencies = [4, 8, 9.5]
     settings = {"timestep": 2e-4, "worlds": 1, "engine": "mujoco", "settle": 0.4, "duration": 0.6}
-    figures = probes.step([pd], robot=pendulum(tmp_path, mass=1, gravity=0), frequencies=frequencies, **settings).results["pd"]
+    figures = probes.step(
+        [pd], robot=pendulum(tmp_path, mass=1, gravity=0), frequencies=frequencies, **settings
+    ).results["pd"]
 
     damped = natural * np.sqrt(1 - zeta**2)
     time = np.linspace(0, 0.6, 600_001)
-    exact = 1 - np.exp(-zeta * natural * time) * (np.cos(damped * time) + zeta * natural / damped * np.sin(damped * time))
+    exact = 1 - np.exp(-zeta * natural * time) * (
+        np.cos(damped * time) + zeta * natural / damped * np.sin(damped * time)
+    )
     reaches = {level: time[np.argmax(exact >= level)] for level in (0.01, 0.1, 0.9)}
 
     def response(hz):
@@ -26,7 +30,7 @@ def test_a_linear_second_order_joint_matches_its_closed_form(tmp_path):
     expected = {
         "overshoot": np.exp(-np.pi * zeta * natural / damped),
         "rise_time_s": reaches[0.9] - reaches[0.1],
-        "settling_time_s": time[np.abs(exact - 1) > 0.02][-1],
+        "settling_time_s": delay + time[np.abs(exact - 1) > 0.02][-1],
         "latency_s": delay + reaches[0.01],
         "bandwidth_hz": brentq(lambda hz: abs(response(hz)) - 0.5**0.5, 1, 50),
     }

@@ -32,7 +32,8 @@ def test_paths_are_relative_to_the_file_and_a_dump_repeats_the_run(tmp_path):
     (tmp_path / "fit.json").write_text(XL330.replace(kt=0.3).model_dump_json(exclude_none=True))
     (tmp_path / "sim.toml").write_text(
         'robot = "robot.xml"\nworlds = 2\nengine = "mujoco"\n[battery]\nvoltage = [6.5, 8.2]\n'
-        '[[actuator]]\ntype = "bam"\njoints = ["elbow"]\nservo = "fit.json"\ndelay = { low = 0, high = 0.02, per = "episode" }\n'
+        '[[actuator]]\ntype = "bam"\njoints = ["elbow"]\nservo = "fit.json"\n'
+        'delay = { low = 0, high = 0.02, per = "episode" }\n'
         '[[actuator]]\ntype = "pd"\njoints = ["w.*"]\n'
     )
     sim = sw.Sim(sw.SimConfig.load(tmp_path / "sim.toml"))
@@ -47,7 +48,10 @@ def test_paths_are_relative_to_the_file_and_a_dump_repeats_the_run(tmp_path):
     [
         ("wrolds = 3", "unknown key 'wrolds'; did you mean 'worlds'"),
         ('actuator = "bma"', "unknown actuator 'bma'; did you mean 'bam'"),
-        ('[[actuator]]\ntype = "pd"\n[[actuator]]\ntype = "bam"\nservo = "xl330"\nfirmware_pk = 1', "group 2: .*'firmware_kp'"),
+        (
+            '[[actuator]]\ntype = "pd"\n[[actuator]]\ntype = "bam"\nservo = "xl330"\nfirmware_pk = 1',
+            "group 2: .*'firmware_kp'",
+        ),
         ('[[actuator]]\nservo = "xl330"', "'type' is missing"),
         ('[actuator]\ntype = "bam"', "'servo' is missing"),
         ('[actuator]\ntype = "bam"\nservo = "gone.json"', r"gone\.json: cannot be read"),
@@ -74,7 +78,9 @@ def test_a_bad_file_is_named_with_its_key(tmp_path, text, message):
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.sampled_from(["", "bam", "xl330", "x"]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["type", "low", "high", "servo", "x"]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["type", "low", "high", "servo", "x"]), inner)
+    ),
     max_leaves=4,
 )
 
@@ -115,11 +121,26 @@ def test_a_config_that_does_not_fit_the_robot_is_refused(settings, message):
         ("implicitfast", "RK4", sw.PD(), "RK4 integrator is not supported"),
         ("implicitfast", "discrete", sw.PD(), "DISCRETE integrator is not supported"),
         ("<option ", '<option noslip_iterations="2" ', sw.Bam(servo="xl330"), "noslip"),
-        ("</mujoco>", '<option><flag frictionloss="disable"/></option></mujoco>', sw.Bam(servo="xl330"), "frictionloss flag"),
+        (
+            "</mujoco>",
+            '<option><flag frictionloss="disable"/></option></mujoco>',
+            sw.Bam(servo="xl330"),
+            "frictionloss flag",
+        ),
         ("</actuator>", '<motor name="jet" site="tip"/></actuator>', sw.PD(), "'jet' has a site transmission"),
-        ("</actuator>", '<velocity joint="elbow"/></actuator>', sw.PD(), "'elbow' is not supported: it has 2 actuators"),
+        (
+            "</actuator>",
+            '<velocity joint="elbow"/></actuator>',
+            sw.PD(),
+            "'elbow' is not supported: it has 2 actuators",
+        ),
         ('<joint name="wrist"', '<joint name="wrist" type="slide"', sw.PD(), "'wrist' is not supported: it is a slide"),
-        ('<position joint="wrist" kp="5" kv="0.1"', '<motor joint="wrist"', sw.PD(), "'wrist' has no position actuator"),
+        (
+            '<position joint="wrist" kp="5" kv="0.1"',
+            '<motor joint="wrist"',
+            sw.PD(),
+            "'wrist' has no position actuator",
+        ),
         ('kv="0.1"', 'timeconst="0.1"', sw.PD(), "filters its control"),
         ("</mujoco>", '<asset><mesh file="gone.stl"/></asset></mujoco>', sw.PD(), r"robot\.xml: .*gone\.stl"),
         ("</mujoco>", "", sw.PD(), r"robot\.xml: MuJoCo cannot read it"),
@@ -164,6 +185,8 @@ def test_a_bad_call_is_refused_and_changes_nothing(tmp_path, call, message):
 def test_targets_may_come_from_other_libraries(library):
     given, plain = make(worlds=2), make(worlds=2)
     targets = np.float32([given.home + 0.1, given.home])
-    given.step(wp.array(targets) if library == "warp" else pytest.importorskip("torch").tensor(targets, requires_grad=True))
+    given.step(
+        wp.array(targets) if library == "warp" else pytest.importorskip("torch").tensor(targets, requires_grad=True)
+    )
     plain.step(targets)
     np.testing.assert_array_equal(given.qpos.numpy(), plain.qpos.numpy())

@@ -24,11 +24,13 @@ def test_the_graph_equals_eager_launches(substeps):
     servo = sw.Bam(servo="sts3032", delay=(0.0, 0.02), gain_scale=sw.Range(low=0.5, high=1, per="step"))
     runs = []
     for graph in (True, False):
-        sim = make(actuator=servo, battery=SAGGING, engine="mjwarp", worlds=2, substeps=substeps, graph=graph, feet=sw.Feet())
+        sim = make(
+            actuator=servo, battery=SAGGING, engine="mjwarp", worlds=2, substeps=substeps, graph=graph, feet=sw.Feet()
+        )
         before = trajectory(sim, 5)
         sim.reset([1])
         runs.append((before, trajectory(sim, 3), sim.feet.air_steps.numpy(), sim.feet.contact_steps.numpy()))
-        assert (sim.engine.graph is not None) == graph
+        assert (sim.engine.replay is not None and sim.engine.replay.graph is not None) == graph
     for replayed, eager in zip(*runs, strict=True):
         np.testing.assert_allclose(replayed, eager, rtol=0, atol=0 if sim.device.is_cpu else 1e-4)
 
@@ -75,7 +77,9 @@ def test_a_randomised_world_matches_a_model_compiled_with_its_values(engine):
     ]
     sim = make(actuator=NOMINAL.replace(armature_scale=(0.5, 3)), engine=engine, worlds=2, randomize=varied)
     sim.reset([1])
-    mass, centre, armature = (sim.engine.per_world(name).numpy()[1] for name in ("body_mass", "body_ipos", "dof_armature"))
+    mass, centre, armature = (
+        sim.engine.per_world(name).numpy()[1] for name in ("body_mass", "body_ipos", "dof_armature")
+    )
 
     def build_in(spec):
         for index, body in enumerate(spec.bodies[1:], start=1):
@@ -86,7 +90,9 @@ def test_a_randomised_world_matches_a_model_compiled_with_its_values(engine):
     twin = sw.Sim(sw.SimConfig(actuator=servo, engine=engine), build_in)
     for name in ("dof_invweight0", "body_invweight0", "body_subtreemass"):
         np.testing.assert_allclose(sim.engine.per_world(name).numpy()[1], getattr(twin.model, name).ravel(), rtol=1e-3)
-    np.testing.assert_allclose(trajectory(sim, 8)[:, 1], trajectory(twin, 8)[:, 0], atol=1e-7 if engine == "mujoco" else 1e-4)
+    np.testing.assert_allclose(
+        trajectory(sim, 8)[:, 1], trajectory(twin, 8)[:, 0], atol=1e-7 if engine == "mujoco" else 1e-4
+    )
 
 
 @pytest.mark.parametrize("engine", ENGINES)

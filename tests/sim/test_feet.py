@@ -26,7 +26,8 @@ def block(folder, sensor, slope):
         <geom name="floor" type="plane" size="1 1 1"/>
         <body name="foot" pos="0 0 0.01"><freejoint/><geom name="sole" type="box" size="0.1 0.1 0.01" mass="0.9"/>
           <body pos="0 0 0.05"><joint name="j" armature="0.01"/><geom size="0.02" mass="0.1"/></body>
-        </body></frame></worldbody><actuator><position joint="j" kp="1"/></actuator><sensor>{sensor}</sensor></mujoco>""",
+        </body></frame></worldbody>
+        <actuator><position joint="j" kp="1"/></actuator><sensor>{sensor}</sensor></mujoco>""",
     )
 
 
@@ -77,7 +78,12 @@ def events(pattern, debounce, head_start=0):
         clock.tick()
         if index == 0 and head_start:
             clock.contact_steps.fill_(head_start)
-        seen.append(tuple(int(a.numpy()[0, 0]) for a in (clock.in_contact, clock.air_steps, clock.last_air_steps, clock.touchdowns)))
+        seen.append(
+            tuple(
+                int(a.numpy()[0, 0])
+                for a in (clock.in_contact, clock.air_steps, clock.last_air_steps, clock.touchdowns)
+            )
+        )
     return seen
 
 
@@ -104,7 +110,10 @@ def test_the_simulations_own_clock_does_not_matter():
 
 
 def test_feet_can_be_named_by_geom_or_body():
-    assert make(feet=sw.Feet(names=["ankle_left", "right_foot_.*"])).feet.names == ["ankle_left", "right_foot_collision"]
+    assert make(feet=sw.Feet(names=["ankle_left", "right_foot_.*"])).feet.names == [
+        "ankle_left",
+        "right_foot_collision",
+    ]
     with pytest.raises(sw.ServowarpError, match="did you mean 'left_foot_collision'"):
         make(feet=sw.Feet(names="left_foot"))
     with pytest.raises(sw.ServowarpError, match="sensing is off"):

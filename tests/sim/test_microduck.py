@@ -21,7 +21,9 @@ def test_the_model_holds_the_published_figures(real_data):
         mujoco.mju_quat2Mat(rotation, body.iquat)
         inertia = rotation.reshape(3, 3) * body.inertia @ rotation.reshape(3, 3).T
         assert MODEL.body(body.parentid[0]).name == (link["parent"] or "world")
-        np.testing.assert_allclose([*body.mass, *body.pos, *body.ipos], [link["mass"], *link["pos"], *link["com"]], atol=1e-9)
+        np.testing.assert_allclose(
+            [*body.mass, *body.pos, *body.ipos], [link["mass"], *link["pos"], *link["com"]], atol=1e-9
+        )
         np.testing.assert_allclose(body.quat, link["quat"], atol=1e-6)
         np.testing.assert_allclose(inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]], link["inertia"], atol=1e-9)
         if "joint" in link:

@@ -20,7 +20,11 @@ SETTINGS = {
     **{
         f"{actuator.type} {field}": (lambda x, a=actuator, f=field: {"actuator": a.replace(**{f: x})}, neutral, span)
         for actuator in (BAM, sw.PD(), sw.MatchedPD(servo="xl330"))
-        for field, neutral, span in (("gain_scale", 1, (0.5, 1)), ("armature_scale", 1, (1, 2)), ("delay", 0, (0, 0.03)))
+        for field, neutral, span in (
+            ("gain_scale", 1, (0.5, 1)),
+            ("armature_scale", 1, (1, 2)),
+            ("delay", 0, (0, 0.03)),
+        )
     },
     "mass": (lambda x: varied("mass", "trunk_base", x), 1, (0.5, 2)),
     "com": (lambda x: varied("com", "trunk_base", x), 0, (-0.01, 0.01)),
@@ -35,7 +39,8 @@ def test_a_range_changes_the_run_and_one_of_zero_width_does_not(name):
     settings, neutral, span = SETTINGS[name]
     plain = settings(neutral)["actuator"]
     none, zero_width, ranged = (
-        trajectory(make(worlds=2, **chosen), 8) for chosen in ({"actuator": plain}, settings((neutral, neutral)), settings(span))
+        trajectory(make(worlds=2, **chosen), 8)
+        for chosen in ({"actuator": plain}, settings((neutral, neutral)), settings(span))
     )
     np.testing.assert_array_equal(zero_width, none)
     assert np.abs(ranged[:, 0] - ranged[:, 1]).max() > 1e-6
@@ -76,7 +81,9 @@ def test_nothing_compounds_over_a_thousand_resets(tmp_path):
     assert np.abs(np.corrcoef(factors.T) - np.eye(4)).max() < 0.12  # the streams are independent
 
 
-@pytest.mark.parametrize(("per", "by_episode", "by_step"), [(None, False, False), ("episode", True, False), ("step", True, True)])
+@pytest.mark.parametrize(
+    ("per", "by_episode", "by_step"), [(None, False, False), ("episode", True, False), ("step", True, True)]
+)
 def test_the_user_chooses_when_a_value_is_drawn(tmp_path, per, by_episode, by_step):
     sim, seen = make(chain(tmp_path), BAM, battery=sw.Battery(voltage=sw.Range(low=6, high=8, per=per))), []
     for reset in (False, False, True):

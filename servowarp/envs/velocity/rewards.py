@@ -7,7 +7,7 @@ import numpy as np
 import warp as wp
 
 from servowarp.actuators.base import Slot
-from servowarp.actuators.kernels import Flags, Ints, Ints1D, Mask, Reals, bind, kernel
+from servowarp.actuators.kernels import Flags, Ints, Ints1D, Mask, Reals, bind, kernel, records
 from servowarp.envs.actions import Floats, joint_ranges
 from servowarp.envs.task import Buffers
 from servowarp.envs.velocity.config import Rewards, VelocityConfig
@@ -220,7 +220,7 @@ class Scorer:
 
 
 def _pack_joints(sim: Sim) -> wp.array:
-    joints = np.zeros(JOINTS, dtype=Joint.numpy_dtype())  # type: ignore[attr-defined]
+    joints = records(Joint, JOINTS)
     joints["slot"], joints["home"] = sim.drive.addresses, sim.home
     low, high = np.nan_to_num(joint_ranges(sim), posinf=1e6, neginf=-1e6).T
     margin = (1 - _SOFT_RANGE) / 2 * (high - low)

@@ -97,9 +97,7 @@ class ServoActuator(Actuator):
             if name is None:
                 raise ServowarpError(f"{type(group.config).__name__} has no {arrays[0]} to scale")
             if not isinstance(getattr(group.config, setting, 1.0), float):
-                raise ServowarpError(
-                    f"{setting} is a range, whose next draw would overwrite this; use only one"
-                )
+                raise ServowarpError(f"{setting} is a range, whose next draw would overwrite this; use only one")
             live = wp.to_torch(getattr(group.actuator, name))
             unscaled = self._unscaled.setdefault((index, name), live[0].clone())
             factor = torch.as_tensor(scale, dtype=live.dtype, device=live.device)

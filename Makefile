@@ -1,0 +1,38 @@
+# Every target sets up what it needs, in virtual environments named .venv*.
+BIN := .venv/bin
+
+.PHONY: probe test lint stacks bench gpu-check reference
+
+probe: .venv/.base
+	$(BIN)/servowarp probe $(ARGS)
+
+test: .venv/.full
+	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+lint: .venv/.full
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The actuators and the mjlab integration, on the oldest and the newest mjlab.
+STACK_TESTS := tests/integrations/mjlab tests/actuators/test_law.py tests/sim/test_own_loop.py
+stacks: .venv-oldest/.oldest .venv-newest/.newest
+	.venv-oldest/bin/pytest $(STACK_TESTS)
+	.venv-newest/bin/pytest $(STACK_TESTS)
+
+bench: .venv/.full .venv-peer/.peer .venv-oldest/.oldest
+	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-check: .venv/.cuda
+	$(BIN)/python -m benchmarks.gpu --check
+	$(BIN)/pytest tests/actuators tests/sim tests/envs tests/identification/test_rollout.py
+	$(BIN)/servowarp probe home --engine mjwarp --out runs/gpu-check
+	$(BIN)/python -m benchmarks.gpu
+
+reference: .venv/.full
+	$(BIN)/python -m tests.actuators.make_reference $(ARGS)
+
+.venv/.base .venv/.full .venv/.cuda .venv-peer/.peer .venv-oldest/.oldest .venv-newest/.newest: pyproject.toml scripts/environment
+	scripts/environment $(@D) $(subst .,,$(@F))
+	touch $@

@@ -1,0 +1,140 @@
+"""Microduck under BAM beside the limit: the bare engine, replaying the same torques and friction."""
+
+import argparse
+from collections.abc import Callable
+
+import mujoco
+import numpy as np
+import warp as wp
+
+import servowarp as sw
+from benchmarks.timing import in_turns, ratios, seconds, spread
+from benchmarks.workload import CONTROL_STEPS, SUBSTEPS, offsets
+
+
+class Ours:
+    def __init__(self, engine: str, worlds: int, steps: int = CONTROL_STEPS) -> None:
+        self.sim = sim = sw.Sim(sw.SimConfig(actuator="bam", engine=engine, worlds=worlds))
+        self.targets = [wp.array(sim.home + row, sim.qpos.dtype, device=sim.device) for row in offsets(worlds, steps)]
+        self.physics_steps = worlds * steps * SUBSTEPS
+
+    def _run(self) -> None:
+        for targets in self.targets:
+            self.sim.step(targets)
+        wp.synchronize()
+
+    def time(self) -> float:
+        self.sim.reset(seed=0)
+        return seconds(self._run)
+
+    def actuator_share(self) -> float:
+        """Of the time that `Sim.step` takes: all that it launches before each physics step. Not for mjwarp's graph."""
+        launches, spent = self.sim._before_steps, []
+        self.sim._before_steps = [lambda each=each: spent.append(seconds(each)) for each in launches]
+        whole = self.time()
+        self.sim._before_steps = launches
+        return sum(spent) / whole
+
+    def record(self) -> tuple[np.ndarray, np.ndarray]:
+        """Torques and dry friction, as (control steps, substeps, worlds, n)."""
+        sim = sw.Sim(self.sim.config.replace(substeps=1))
+        fields, rows = (sim.data("ctrl"), sim.engine.per_world("dof_frictionloss")), []
+        for targets in self.targets:
+            for _ in range(SUBSTEPS):
+                sim.step(targets)
+                rows.append([field.numpy().copy() for field in fields])
+        return tuple(np.reshape(each, (-1, SUBSTEPS, *each[0].shape)) for each in zip(*rows, strict=True))
+
+
+def bare_mujoco(ours: Ours) -> Callable[[], float]:
+    torques, frictions = (np.concatenate(recorded) for recorded in ours.record())
+    batch = mujoco.batch.Batch(ours.sim.model, ours.sim.worlds)
+    qpos, ctrl, friction = batch.bind("qpos"), batch.bind("ctrl"), batch.expand("dof_frictionloss")
+
+    def replay() -> None:
+        for ctrl[:], friction[:] in zip(torques, frictions, strict=True):
+            batch.step()
+
+    def time() -> float:
+        batch.reset()
+        qpos[:] = ours.sim.start.qpos
+        taken = seconds(replay)
+        _check_same_motion(qpos, ours)
+        return taken
+
+    return time
+
+
+def bare_mjwarp(ours: Ours) -> Callable[[], float]:
+    import mujoco_warp as mjw
+
+    sim, like = ours.sim, ours.sim.engine.warp_data
+    model = mjw.put_model(sim.model)
+    data = mjw.make_data(sim.model, nworld=sim.worlds, naconmax=like.naconmax, njmax=like.njmax)
+    model.opt.warn_overflow = False
+    model.dof_frictionloss = wp.zeros((sim.worlds, sim.model.nv), dtype=float)
+    recorded = [wp.array(values, dtype=float) for values in ours.record()]
+    staged = [wp.clone(values[0]) for values in recorded]
+
+    def control_step() -> None:
+        for substep in range(SUBSTEPS):
+            wp.copy(data.ctrl, staged[0][substep])
+            wp.copy(model.dof_frictionloss, staged[1][substep])
+            mjw.step(model, data)
+
+    control_step()
+    with wp.ScopedCapture() as capture:
+        control_step()
+
+    def replay() -> None:
+        for step in range(len(ours.targets)):
+            for stage, values in zip(staged, recorded, strict=True):
+                wp.copy(stage, values[step])
+            wp.capture_launch(capture.graph)
+        wp.synchronize()
+
+    def time() -> float:
+        mjw.reset_data(model, data)
+        data.qpos.assign(np.tile(sim.start.qpos, (sim.worlds, 1)))
+        taken = seconds(replay)
+        _check_same_motion(data.qpos.numpy(), ours)
+        return taken
+
+    return time
+
+
+def _check_same_motion(qpos: np.ndarray, ours: Ours) -> None:
+    apart = np.median(np.abs(qpos - ours.sim.qpos.numpy()).max(axis=1))
+    if not apart < 0.01:
+        raise RuntimeError(f"the replay ended {apart:.3g} from our run, so it did other work")
+
+
+def beside_bare(engine: str, worlds: int, steps: int, rounds: int) -> None:
+    ours = Ours(engine, worlds, steps)
+    bare = (bare_mujoco if engine == "mujoco" else bare_mjwarp)(ours)
+    shares = {"share": ours.actuator_share} if engine == "mujoco" else {}
+    taken = in_turns({"ours": ours.time, "bare": bare} | shares, rounds)
+    print(f"{engine} on {ours.sim.device}, {worlds} worlds")
+    for name in ("ours", "bare"):
+        print(f"  {name}: {spread([ours.physics_steps / each for each in taken[name]], ',.0f')} physics steps/s")
+    print(f"  of the bare engine's speed: {spread(ratios(taken['bare'], taken['ours']), '.1%')}")
+    if shares:
+        print(f"  the actuator's share of a step: {spread(taken['share'], '.1%')}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", choices=["mujoco", "mjwarp"])
+    only = parser.parse_args().engine
+    for engine, worlds, steps, rounds in (
+        ("mujoco", 64, CONTROL_STEPS, 21),
+        ("mujoco", 1024, CONTROL_STEPS, 5),
+        ("mjwarp", 64, CONTROL_STEPS, 7),
+        ("mjwarp", 1024, 5, 5),
+    ):
+        if only in (None, engine):
+            beside_bare(engine, worlds, steps, rounds)
+
+
+if __name__ == "__main__":
+    main()
