@@ -1,7 +1,7 @@
 """Our fitter beside BAM 1.0.2's on the real logs: error, time to reach BAM's error, and agreement of seeds.
 
-SERVOWARP_REAL_DATA names a folder with logs/xl330 and logs/sts3032. BAM is installed into .venv-peer on
-first use. Its runs take about a quarter of an hour each, and are kept in runs/fit-peer; delete them to repeat.
+SERVOWARP_REAL_DATA names a folder with logs/xl330 and logs/sts3032. BAM's runs take about a quarter
+of an hour each, and are kept in runs/fit-peer; delete them to repeat.
 """
 
 import argparse
@@ -12,12 +12,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from benchmarks.peers import ROOT, python_of
 from servowarp.identification import FitConfig, fit
 
-ROOT = Path(__file__).resolve().parent.parent
 # The held-out kp, and the class that BAM runs the servo with.
 SPLITS = {"xl330": (400, "xl330"), "sts3032": (8, "sts3215")}
 COMPILE = """
@@ -31,26 +32,17 @@ print(f"{time.perf_counter() - wall:.1f} s wall, {time.process_time() - cpu:.1f}
 """
 
 
-def peer_python() -> Path:
-    python = ROOT / ".venv-peer" / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
-    if subprocess.run([python, "-c", "import bam, cmaes, optuna"], capture_output=True).returncode:
-        install = [python, "-m", "pip", "install", "--quiet"]
-        subprocess.run([*install, "numpy", "colorama", "optuna", "cmaes"], check=True)
-        subprocess.run([*install, "--no-deps", "--ignore-requires-python", "better-actuator-models==1.0.2"], check=True)
-    return python
-
-
-def peer_run(name: str, logs: Path) -> dict:
+def peer_run(name: str, logs: Path) -> dict[str, Any]:
     kept = ROOT / "runs" / "fit-peer" / f"{name}.json"
     if not kept.exists():
         kp, actuator = SPLITS[name]
-        subprocess.run([peer_python(), ROOT / "benchmarks" / "fit_peer.py", logs, actuator, str(kp), kept], check=True)
+        subprocess.run(
+            [python_of("peer"), ROOT / "benchmarks" / "fit_peer.py", logs, actuator, str(kp), kept], check=True
+        )
     return json.loads(kept.read_text())
 
 
-def errors(entry: dict) -> str:
+def errors(entry: dict[str, Any]) -> str:
     return f"train {1000 * entry['train_mae_rad']:.2f}, held out {1000 * entry['holdout_mae_rad']:.2f} mrad"
 
 

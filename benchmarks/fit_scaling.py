@@ -1,6 +1,5 @@
-"""Time and memory of a whole fit on a folder of logs, and on ten copies of it."""
+"""Time and memory of a whole fit on the real STS3032 logs, and on ten copies of it."""
 
-import argparse
 import json
 import os
 import shutil
@@ -11,9 +10,19 @@ import time
 from pathlib import Path
 
 
-def measure(logs: Path, out: Path, arguments: list[str]) -> tuple[int, float, float, float]:
+def measure(logs: Path, out: Path) -> tuple[int, float, float, float]:
     """Samples, wall and CPU seconds, and peak MiB of one `servowarp fit` in a process of its own."""
-    command = [sys.executable, "-c", "from servowarp.cli import main; main()", "fit", logs, "--out", out, *arguments]
+    command = [
+        sys.executable,
+        "-c",
+        "from servowarp.cli import main; main()",
+        "fit",
+        logs,
+        "--out",
+        out,
+        "--servo",
+        "sts3032",
+    ]
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -25,17 +34,15 @@ def measure(logs: Path, out: Path, arguments: list[str]) -> tuple[int, float, fl
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to `servowarp fit`.")
-    parser.add_argument("logs", type=Path)
-    options, arguments = parser.parse_known_args()
+    logs = Path(os.environ["SERVOWARP_REAL_DATA"], "logs", "sts3032")
     with tempfile.TemporaryDirectory() as scratch:
         for copies in (1, 10):
             folder = Path(scratch, str(copies))
             folder.mkdir()
-            for path in options.logs.glob("*.json"):
+            for path in logs.glob("*.json"):
                 for copy in range(copies):
                     shutil.copy(path, folder / f"{copy}_{path.name}")
-            samples, wall, cpu, peak = measure(folder, Path(scratch, "out"), arguments)
+            samples, wall, cpu, peak = measure(folder, Path(scratch, "out"))
             print(f"{samples:9,} samples: {wall:5.0f} s wall, {cpu:5.0f} s CPU, {peak:5.0f} MiB", flush=True)
 
 

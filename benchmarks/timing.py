@@ -3,6 +3,9 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+Measured = TypeVar("Measured")
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -11,7 +14,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+def in_turns(contenders: Mapping[str, Callable[[], Measured]], rounds: int) -> dict[str, list[Measured]]:
     """What each contender returns in each round, after one round to warm up."""
     rows = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds + 1)]
     return {name: [row[name] for row in rows[1:]] for name in contenders}

@@ -1,10 +1,7 @@
 """The work that every contender does: Microduck from HOME, with each joint following a sine. It needs only NumPy."""
 
-from pathlib import Path
-
 import numpy as np
 
-MICRODUCK = str(Path(__file__).resolve().parent.parent / "servowarp" / "data" / "microduck.xml")
 SUBSTEPS = 4
 CONTROL_STEPS = 20  # 0.4 s, in which the duck stays on its feet
 

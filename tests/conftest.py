@@ -1,8 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from servowarp.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -15,3 +18,17 @@ def real_data():
     if not folder:
         pytest.skip("SERVOWARP_REAL_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def servowarp(monkeypatch, capsys, tmp_path):
+    """Run the command line in this process, and return its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["servowarp", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run

@@ -83,7 +83,9 @@ def _spell(attributes: dict[str, list[float]]) -> dict[str, str]:
 def has_dcmotor() -> bool:
     """Whether this MuJoCo's `dcmotor` takes a position input, with its gains in torque."""
     try:
-        mujoco.MjSpec.from_string('<mujoco><default><dcmotor input="pos"/></default></mujoco>')
+        mujoco.MjSpec.from_string(
+            '<mujoco><default><dcmotor input="pos" motorconst="1" resistance="1"/></default></mujoco>'
+        )
     except ValueError:
         return False
     return True

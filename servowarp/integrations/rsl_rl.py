@@ -70,6 +70,6 @@ def mirror_batch(
     """The `data_augmentation_func` of rsl_rl's symmetry extension."""
     if obs is not None:
         obs = TensorDict(
-            {name: env.with_mirror(str(name), obs[name]) for name in obs.keys()}, batch_size=[2 * len(obs)]
-        )  # noqa: SIM118
+            {name: env.with_mirror(str(name), values) for name, values in obs.items()}, batch_size=[2 * len(obs)]
+        )
     return obs, None if actions is None else env.with_mirror("action", actions)

@@ -39,10 +39,13 @@ class Ablation(Probe):
     step: Step = Step()
 
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
-        pd, bam = _the_two_sides(setups)
+        pd, bam, others = _the_two_sides(setups)
         variants: dict[str, tuple[str | None, SimConfig]] = {"pd": (None, pd), "bam": (None, bam)}
         variants |= {f"pd+{name}": ("pd", blend(pd, bam, {name})) for name in INGREDIENTS}
         variants |= {f"bam-{name}": ("bam", blend(pd, bam, {*INGREDIENTS} - {name})) for name in INGREDIENTS}
+        variants |= {
+            label if label not in variants else f"{label} (given)": ("bam", other) for label, other in others.items()
+        }
         results: dict[str, Any] = {}
         for index, (label, (base, config)) in enumerate(variants.items()):
             outcomes = self.measure(config, portion(progress, label, index, len(variants)))
@@ -60,16 +63,19 @@ class Ablation(Probe):
         return {key: found.get(key) for name in OUTCOMES for key in (name, f"{name}_ci")} | trouble
 
 
-def _the_two_sides(setups: Mapping[str, SimConfig]) -> tuple[SimConfig, SimConfig]:
-    sides = {type(config.groups[0]): config for config in setups.values() if len(config.groups) == 1}
-    if len(setups) != 2 or sides.keys() != {PD, Bam} or sides[PD].groups[0].joints != sides[Bam].groups[0].joints:
+def _the_two_sides(setups: Mapping[str, SimConfig]) -> tuple[SimConfig, SimConfig, dict[str, SimConfig]]:
+    """The first PD, the first BAM, and the other actuators, which are measured whole beside them."""
+    sides = {type(config.groups[0]): config for config in reversed([*setups.values()]) if len(config.groups) == 1}
+    if not sides.keys() >= {PD, Bam} or sides[PD].groups[0].joints != sides[Bam].groups[0].joints:
         raise ServowarpError(
-            "ablation runs between one pd and one bam actuator, each a single group on the same joints"
+            "ablation runs between one pd and one bam actuator, each a single group on the same joints; "
+            "give any other actuator as well as these two"
         )
     servo: Any = sides[Bam].groups[0]
     if servo.ensemble or servo.load()[0].firmware.control != "voltage":
         raise ServowarpError("ablation takes apart one voltage servo: no ensemble, and no current-controlled drive")
-    return sides[PD], sides[Bam]
+    ends = sides[PD], sides[Bam]
+    return *ends, {label: config for label, config in setups.items() if all(config is not end for end in ends)}
 
 
 def blend(pd: SimConfig, bam: SimConfig, taken: Collection[str]) -> SimConfig:

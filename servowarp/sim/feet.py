@@ -49,7 +49,7 @@ def floor_geoms(model: mujoco.MjModel, root: int) -> list[int]:
     static = np.flatnonzero(
         (model.body_weldid[model.geom_bodyid] == 0) & (model.body_rootid[model.geom_bodyid] != root)
     )
-    return [floor for floor in static.tolist() if any(can_touch(model, geom, floor) for geom in robot)]
+    return [floor for floor in static.tolist() if any(can_touch(model, int(geom), floor) for geom in robot)]
 
 
 def can_touch(model: mujoco.MjModel, a: int, b: int) -> bool:

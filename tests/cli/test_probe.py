@@ -4,24 +4,9 @@ import sys
 
 import pytest
 
-from servowarp.cli import main
 from tests.robots import chain, write
 
 QUICK = ["--worlds", "2", "--engine", "mujoco"]
-
-
-@pytest.fixture
-def servowarp(monkeypatch, capsys, tmp_path):
-    """Run the command line in this process, and return its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["servowarp", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
 
 
 def saved(folder):

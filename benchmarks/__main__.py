@@ -1,0 +1,35 @@
+"""Run the benchmarks in turn, each in a process of its own. Figures are medians, with the least and the most."""
+
+import argparse
+import os
+import subprocess
+import sys
+
+import warp as wp
+
+from benchmarks.peers import ROOT, python_of
+
+USUAL = ("peers", "engine", "env_step", "memory", "commands", "fit", "gpu")
+ON_REQUEST = ("mjlab_parity", "fit_in_sim", "fit_scaling", "fit_coverage", "soak")
+ON_REAL_LOGS = ("fit", "fit_in_sim", "fit_scaling")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Only when named: {', '.join(ON_REQUEST)}.")
+    parser.add_argument("names", nargs="*", default=USUAL, help=f"by default {', '.join(USUAL)}")
+    names = parser.parse_args().names
+    if unknown := set(names) - {*USUAL, *ON_REQUEST}:
+        parser.error(f"there is no benchmark {min(unknown)!r}")
+    for name in names:
+        print(f"\n== {name}", flush=True)
+        if name in ON_REAL_LOGS and "SERVOWARP_REAL_DATA" not in os.environ:
+            print("not measured: set SERVOWARP_REAL_DATA, as docs/performance.md says")
+        elif name == "gpu" and not wp.is_cuda_available():
+            print("not measured: there is no CUDA GPU")
+        else:
+            python = python_of("oldest") if name == "mjlab_parity" else sys.executable
+            subprocess.run([python, "-m", f"benchmarks.{name}"], check=True, cwd=ROOT)
+
+
+if __name__ == "__main__":
+    main()

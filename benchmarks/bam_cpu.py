@@ -1,0 +1,53 @@
+"""BAM 1.0.2's CPU controller on plain MuJoCo, one process for each core. Run it with the Python of `.venv-peer`.
+
+It prints physics steps per second for each round, as JSON. That controller has no delay, so it does a little less.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import time
+
+import mujoco
+import numpy as np
+from bam.model import load_model
+from bam.mujoco import MujocoController
+
+from benchmarks.workload import SUBSTEPS, offsets
+
+
+def work(model_file: str, rows: np.ndarray) -> None:
+    """One world after another, which suits the processor's caches best."""
+    model = mujoco.MjModel.from_binary_path(model_file)
+    data, servo = mujoco.MjData(model), load_model(motor_name="xl330", model="m6")
+    servo.actuator.kp, servo.actuator.vin = 200, 7.4
+    names = [model.actuator(index).name for index in range(model.nu)]
+    controller = MujocoController(servo, names, model, data, vin_drop_resistance=0.04, vin_min=6.0)
+    home = model.key("home").qpos[controller.qpos_indexes]
+    for world in rows.transpose(1, 0, 2):
+        mujoco.mj_resetDataKeyframe(model, data, model.key("home").id)
+        for row in world:
+            controller.q_target = home + row
+            for _ in range(SUBSTEPS):
+                controller.update()
+                mujoco.mj_step(model, data)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="the prepared Microduck, as MJB")
+    parser.add_argument("worlds", type=int)
+    parser.add_argument("rounds", type=int)
+    options = parser.parse_args()
+    rows, cores, rates = offsets(options.worlds), os.cpu_count() or 1, []
+    with multiprocessing.Pool(cores) as pool:
+        for _ in range(options.rounds):
+            started = time.perf_counter()
+            pool.starmap(work, [(options.model, part) for part in np.array_split(rows, cores, axis=1)])
+            rates.append(options.worlds * len(rows) * SUBSTEPS / (time.perf_counter() - started))
+    print(json.dumps(rates))
+
+
+if __name__ == "__main__":
+    main()

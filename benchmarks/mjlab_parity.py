@@ -1,0 +1,50 @@
+"""In mjlab: where we equal BAM 1.0.2, and the size of each intended difference. Run it with `.venv-oldest`."""
+
+import numpy as np
+import torch
+
+from examples.mjlab_task import fall_times
+from tests.integrations.mjlab.pair import RECIPE, actuate, in_lockstep, ours, theirs
+
+WORLDS, STEPS, SETTLED = 8, 100, 3
+
+
+def apart(what: str, pairs: np.ndarray, unit: str = "N·m") -> None:
+    gaps = np.abs(pairs[:, 0] - pairs[:, 1])
+    print(
+        f"{what}: mean {gaps.mean():.2g}, most {gaps.max():.2g} {unit}, where BAM has {np.abs(pairs[:, 1]).mean():.2g}"
+    )
+
+
+def main() -> None:
+    run = in_lockstep(ours(WORLDS), theirs(WORLDS), STEPS)
+    apart("torque", run["torque"])
+    apart("m6 friction, with and without the sign condition", run["friction"][SETTLED:])
+
+    envs = ours(WORLDS, model="m5"), theirs(WORLDS, model="m5")
+    apart("m5 friction", in_lockstep(*envs, STEPS)["friction"][SETTLED:])
+    for env in envs:
+        env.reset()
+    apart("m5 friction, first step after a reset", in_lockstep(*envs, 1)["friction"])
+    for env in envs:
+        env.sim.data.xfrc_applied[:, env.sim.mj_model.body("robot/jaw_soft").id, :3] = torch.tensor([1.0, 0, 0])
+    apart("m5 friction in the neck, with 1 N on the head", in_lockstep(*envs, STEPS)["friction"][SETTLED:, :, :, 5])
+
+    sag = {"vin_drop_resistance_range": (0.1, 0.1)}
+    drops = 7.4 - in_lockstep(ours(WORLDS, **sag), theirs(WORLDS, **sag), STEPS)["voltage"][SETTLED:]
+    print(f"mean sag over 0.1 Ω: ours {drops[:, 0].mean():.3f} V, BAM {drops[:, 1].mean():.3f} V")
+
+    for name, make in (("ours", ours), ("BAM", theirs)):
+        env, arrival = make(1, delay_min_lag=4, delay_max_lag=4), []
+        for _ in range(8):
+            actuate(env, 0.3)
+            arrival.append(bool(env.sim.data.ctrl[:].min() > 0.1))
+        print(f"{name}: under a lag of 4, an episode's first target arrives at step {arrival.index(True)}")
+
+    for name, make in (("ours", ours), ("BAM", theirs)):
+        times = fall_times(make(64, **RECIPE)).numpy()
+        print(f"{name}: {np.isfinite(times).sum()} of 64 fell, after {times.mean():.3f} s (sd {times.std(ddof=1):.3f})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""The bundled policies are checked by running them."""
+
+import json
+
+import numpy as np
+import pytest
+
+from servowarp import probes
+from servowarp.files import DATA
+from servowarp.training import TrainConfig, evaluate
+from servowarp.training.differences import differences
+from tests.envs.helpers import linear_policy
+
+
+@pytest.mark.parametrize("name", ["bam", "pd"])
+def test_a_bundled_policy_walks_under_its_own_actuator(name):
+    figures = evaluate(name, worlds=16, duration=6, engine="mujoco").results
+    assert figures["survival"] >= 0.85 and figures["forward_speed_mps"] >= 0.2
+    assert figures["alternating_fraction"] > 0.8 and figures["steps_per_s"] > 2 and figures["flight_fraction"] < 0.2
+
+
+def test_the_bundled_policies_came_from_the_laptop_preset_and_differ_in_the_actuator_alone():
+    configs = {name: TrainConfig.load(DATA / "policies" / name / "config.json") for name in ("pd", "bam")}
+    dumps = {name: [config.model_dump(mode="json")] for name, config in configs.items()}
+    assert {key.split(".")[1] for key in differences(dumps)} == {"actuator", "battery"}
+    preset = TrainConfig.load("laptop").resolved().model_dump(mode="json")
+    assert set(differences({"preset": [preset], "run": dumps["bam"]})) <= {"env.engine", "env.threads"}
+
+
+def test_a_users_policy_gets_a_row_of_the_matrix_and_the_sweep(servowarp, tmp_path):
+    linear_policy(tmp_path / "limp.onnx", np.zeros((61, 14)), (1, 61))
+    sweep = "--voltage", 7, "--delay", 0, "--delay", 0.2, "--sweep-policy", "bam"
+    status, *_ = servowarp(
+        "probe", "transfer", "--policy", "limp.onnx", "--policy", "bam", "--worlds", 4, "--duration", 2.8, *sweep
+    )
+    results = json.loads((tmp_path / "runs/transfer/result.json").read_text())["results"]
+    limp, walker = results["limp"], results["bam"]["bam"]
+    assert status == 0 and (limp["pd"]["survival"], limp["bam"]["survival"]) == (1, 0)
+    assert abs(limp["pd"]["forward_speed_mps"]) < 0.02 and limp["pd"]["tracking_error_mps"] == pytest.approx(
+        0.3, abs=0.02
+    )
+    assert limp["pd"]["battery_power_w"] is None and walker["battery_power_w"] > 0
+    assert [cell["survival"] for cell in walker["sweep"]] == [1, 0]
+
+
+def test_the_gate_probe_audits_a_policys_gait():
+    gait = probes.gate(["bam"], policy="bam", worlds=2, duration=0.4).results["bam"]["gait"]
+    assert 0.4 < gait["normal"]["contact_rate"] < 0.75
+    assert gait["normal"]["agreement"] > 0.9 > gait["third_column"]["agreement"]
+
+
+def test_a_video_shows_the_duck_moving(tmp_path, monkeypatch):
+    from PIL import Image
+
+    from servowarp.envs import film
+
+    class Plan:
+        """A camera that needs no OpenGL: the trunk's height as a bar."""
+
+        def __init__(self, sim, width, height):
+            self.frame = lambda: np.uint8(
+                np.full((height, width, 3), 255) * (np.arange(width) < 2000 * sim.qpos.numpy()[0, 2])[:, None]
+            )
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(film, "Camera", Plan)
+    evaluate("bam", worlds=1, duration=0.4, video=tmp_path / "walk.gif")
+    with Image.open(tmp_path / "walk.gif") as video:
+        assert video.size == (320, 240) and 3 < video.n_frames <= 10

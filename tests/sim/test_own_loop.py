@@ -1,0 +1,116 @@
+"""Our actuators in a loop that the user owns. These also run on the oldest supported MuJoCo and Warp."""
+
+import mujoco
+import mujoco_warp as mjw
+import numpy as np
+import pytest
+import warp as wp
+
+import servowarp as sw
+from servowarp.actuators.kernels import can_capture
+from tests.robots import XL330, G, chain, make, pendulum
+
+SERVO = sw.Bam(servo="xl330", delay=0.01)
+HAS_BATCH = pytest.mark.skipif(mujoco.mj_version() < 3_017_000, reason="the mujoco engine needs MuJoCo 3.17")
+
+
+def prepared(robot, actuator=SERVO, battery=None):
+    spec = mujoco.MjSpec.from_file(robot)
+    plan = sw.prepare(spec, actuator, battery)
+    return plan, spec.compile()
+
+
+def plain_run(robot, targets, steps, actuator=SERVO):
+    plan, model = prepared(robot, actuator)
+    data = mujoco.MjData(model)
+    servos = sw.attach(plan, model, data)
+    for _ in range(steps):
+        servos.step(targets)
+        mujoco.mj_step(model, data)
+    return data, servos
+
+
+def test_a_frictionless_servo_holds_where_its_stiffness_meets_gravity(tmp_path):
+    data, _ = plain_run(pendulum(tmp_path, mass=0.1), [0.5], 800, SERVO.replace(friction_scale=0.0))
+    assert XL330.stiffness(400, 7.5) * (0.5 - data.qpos[0]) == pytest.approx(0.1 * G * 0.1 * np.sin(data.qpos[0]))
+
+
+@HAS_BATCH
+def test_a_plain_loop_moves_exactly_as_sim_does(tmp_path):
+    sim = make(chain(tmp_path), SERVO)
+    for _ in range(25):
+        sim.step([0.3, -0.4, 0.5])
+    np.testing.assert_allclose(
+        plain_run(chain(tmp_path), [0.3, -0.4, 0.5], 100)[0].qpos, sim.qpos.numpy()[0], atol=1e-12
+    )
+
+
+def test_resetting_the_data_resets_the_servos(tmp_path):
+    data, servos = plain_run(chain(tmp_path), [0.3, -0.4, 0.5], 30)
+    first = data.qpos.copy()
+    mujoco.mj_resetData(data.model, data)
+    for _ in range(30):
+        servos.step()
+        mujoco.mj_step(data.model, data)
+    np.testing.assert_allclose(data.qpos, first, atol=1e-12)
+
+
+def test_other_actuators_stay_the_users(tmp_path):
+    plan, model = prepared(chain(tmp_path), SERVO.replace(joints=["elbow"]))
+    data = mujoco.MjData(model)
+    servos = sw.attach(plan, model, data)
+    data.ctrl[:] = 0.7
+    servos.step([0.0])
+    assert servos.joint_names == ["elbow"] and data.ctrl.tolist() == [0.7, 0.0, 0.7]
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_warp_loop_follows_the_plain_one_and_survives_capture(tmp_path, captured):
+    if captured and not can_capture(wp.get_device()):
+        pytest.skip("this Warp captures on a GPU only")
+    plan, model = prepared(chain(tmp_path))
+    m, d = mjw.put_model(model), mjw.make_data(model, nworld=2)
+    servos = sw.attach_warp(plan, model, m, d)
+    targets, ended = wp.zeros((2, 3), dtype=float), wp.ones(2, dtype=wp.bool)
+
+    def step():
+        servos.reset(ended)
+        servos.step(targets)
+        mjw.step(m, d)
+
+    step()
+    if captured:
+        with wp.ScopedCapture() as capture:
+            step()
+    mjw.reset_data(m, d)
+    rows = [[0.3, -0.4, 0.5], [-0.2, 0.1, 0.0]]
+    targets.assign(np.array(rows))
+    for _ in range(60):
+        wp.capture_launch(capture.graph) if captured else step()
+        ended.fill_(False)
+    np.testing.assert_allclose(d.qpos.numpy(), [plain_run(chain(tmp_path), row, 60)[0].qpos for row in rows], atol=1e-3)
+
+
+def test_what_is_not_prepared_is_refused_with_the_mend(tmp_path):
+    plan, model = prepared(chain(tmp_path))
+    raw, other = mujoco.MjModel.from_xml_path(chain(tmp_path)), prepared(chain(tmp_path), sw.PD())[1]
+    twice = mujoco.MjSpec.from_file(chain(tmp_path))
+    sw.prepare(twice, SERVO)
+    for call, message in (
+        (lambda: sw.attach(plan, raw, mujoco.MjData(raw)), r"not prepared.*sw\.prepare\(spec"),
+        (lambda: sw.attach(plan, other, mujoco.MjData(other)), "prepared for other actuators"),
+        (lambda: sw.prepare(raw, SERVO), "MjSpec.from_file"),
+        (lambda: sw.prepare(twice, SERVO), "already prepared"),
+        (lambda: sw.attach_warp(plan, model, mjw.put_model(raw), mjw.make_data(raw)), "not made from the prepared"),
+    ):
+        with pytest.raises(sw.ServowarpError, match=message):
+            call()
+
+
+def test_a_field_that_is_replaced_after_attaching_is_noticed(tmp_path):
+    plan, model = prepared(chain(tmp_path))
+    m = mjw.put_model(model)
+    servos = sw.attach_warp(plan, model, m, mjw.make_data(model, nworld=2))
+    m.dof_frictionloss = wp.clone(m.dof_frictionloss)
+    with pytest.raises(sw.ServowarpError, match="dof_frictionloss was replaced"):
+        servos.step()
