@@ -1,6 +1,6 @@
 """The BAM servo on a robot: the law gives the torque, and MuJoCo's solver does the sticking."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import mujoco
@@ -86,7 +86,7 @@ class BamActuator(Actuator):
         self._own_lags = wp.array(own_lags, dtype=wp.int32, device=host.device)
         rows = friction_row.row_constants(host.model, bus.addresses["dof"])
         joints_each = 1 if host.device.is_cuda else len(self._joints)
-        self._step = bind_worlds(
+        step = bind_worlds(
             bam_kernels.step,
             (host.worlds, len(self._joints) // joints_each),
             joints_each,
@@ -119,6 +119,7 @@ class BamActuator(Actuator):
             device=host.device,
             threads=host.threads,
         )
+        self._launches = [step]
 
     def _check_stable(self, bus: Bus, kp: float) -> None:
         ones = np.ones(len(self._joints))
@@ -143,4 +144,8 @@ class BamActuator(Actuator):
         bus.bind(bam_kernels.rest, mask, self.servos, self.member, *fields)()
 
     def step(self) -> None:
-        self._step()
+        for launch in self._launches:
+            launch()
+
+    def launches(self) -> Sequence[Callable[[], None]]:
+        return self._launches

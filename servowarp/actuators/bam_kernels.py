@@ -86,6 +86,8 @@ def step(
             servo, kp[world, joint], target - angle, motor_speed, voltage[world, column], enabled[world, column]
         )
         torque = wp.clamp(wanted, -torque_limit, torque_limit)
+        if torque != wanted:
+            current, saturated = torque / servo.kt, True
         budget = friction_scale[world, joint] * dry_friction(servo, motor, external, budget_out[world, column])
 
         firmware_target[world, joint] = target
@@ -94,9 +96,9 @@ def step(
         dof_damping[world, dof] = servo.friction_viscous
         torque_out[world, column] = torque
         duty_out[world, column] = duty
-        current_out[world, column] = wp.where(torque == wanted, current, torque / servo.kt)
+        current_out[world, column] = current
         budget_out[world, column] = budget
-        saturated_out[world, column] = saturated or torque != wanted
+        saturated_out[world, column] = saturated
 
 
 @kernel

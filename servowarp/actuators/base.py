@@ -140,6 +140,10 @@ class Actuator(ABC):
     def step(self) -> None:
         """Write `ctrl` for one physics step. It may be captured: launch kernels and do nothing else."""
 
+    def launches(self) -> Sequence[Callable[[], None]]:
+        """What `step` does, in parts that a host may join to its own launches."""
+        return [self.step]
+
 
 class ActuatorConfig(Settings):
     """The fields that every actuator has. A plugin subclasses this and gives `type` its registered name."""

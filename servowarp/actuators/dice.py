@@ -89,7 +89,8 @@ class Dice:
         self._all = wp.ones(worlds, dtype=wp.bool, device=device)
         self._begin = bind(_begin_episode, worlds, self._mask, self.counters, device=device)
         self._at_reset: list[Callable[[], None]] = []
-        self._at_step: list[Callable[[], None]] = []
+        self.at_step: list[Callable[[], None]] = []
+        """The launches that redraw before each physics step."""
         self.reseed(seed)
 
     def reseed(self, seed: int) -> None:
@@ -122,7 +123,7 @@ class Dice:
         )
         self._at_reset.append(bind(_draw, values.shape, self._mask, *arguments, device=self.device))
         if span.per == "step":
-            self._at_step.append(bind(_draw, values.shape, self._all, *arguments, device=self.device))
+            self.at_step.append(bind(_draw, values.shape, self._all, *arguments, device=self.device))
         return values
 
     def sample(self, stream: str, count: int) -> np.ndarray:
@@ -139,8 +140,4 @@ class Dice:
         wp.copy(self._mask, mask)
         self._begin()
         for redraw in self._at_reset:
-            redraw()
-
-    def step(self) -> None:
-        for redraw in self._at_step:
             redraw()

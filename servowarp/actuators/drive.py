@@ -13,6 +13,7 @@ from servowarp.actuators.feed import Feed
 from servowarp.actuators.groups import Group, Plan
 from servowarp.actuators.joints import actuators_of, control_address
 from servowarp.actuators.kernels import Flags, Mask, Reals, bind, kernel, records
+from servowarp.actuators.threads import in_turn
 from servowarp.errors import ServowarpError
 
 _INTEGRATORS = ("EULER", "IMPLICITFAST", "IMPLICIT")
@@ -104,6 +105,8 @@ class Drive:
         self._before_reading: list[Callable[[], None]] = []
         for group in plan.groups:
             self._allocate(group)
+        own = [launch for group in plan.groups for launch in group.actuator.launches()]
+        self._step = in_turn([*self.dice.at_step, self.feed.step, *own])
 
     def _allocate(self, group: Group) -> None:
         host, feed, addresses = self.host, self.feed, self.addresses[group.columns]
@@ -152,10 +155,7 @@ class Drive:
             launch()
 
     def step(self) -> None:
-        self.dice.step()
-        self.feed.step()
-        for group in self.plan.groups:
-            group.actuator.step()
+        self._step()
 
 
 def refuse_options(model: mujoco.MjModel) -> None:

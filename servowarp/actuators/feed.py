@@ -71,6 +71,7 @@ def _feed(
     zero = type(min_voltage)(0.0)
     total_torque = type(min_voltage)(0.0)
     battery_current = type(min_voltage)(0.0)
+    sags_by_current = resistance[world, 0] > zero  # a battery has one kind of sag
     drawn_for = int(-1)
     draw = float(0.0)
 
@@ -101,8 +102,10 @@ def _feed(
         command[world, column] = history[world, (step - lag) & ring, column]
 
         if line.powered != 0 and step > 0:
-            total_torque += wp.abs(torque[world, column])
-            battery_current += duty[world, column] * current[world, column]
+            if sags_by_current:
+                battery_current += duty[world, column] * current[world, column]
+            else:
+                total_torque += wp.abs(torque[world, column])
 
     drop = drop_gain[world, 0] * total_torque + resistance[world, 0] * wp.max(battery_current, zero)
     for column in range(lines.shape[0]):

@@ -1,13 +1,12 @@
 """Write a Warp kernel once, and get it in float32 and float64."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.threads import run_together, shares
+from servowarp.actuators.threads import Split, shares
 
 # Warp greets and times each module load on stdout. Keep a level that the user has chosen.
 if not hasattr(wp.config, "log_level"):
@@ -83,7 +82,7 @@ def bind_worlds(
         bind(compiled, (end - first, *dim[1:]), first, *arguments, device=device)
         for first, end in shares(dim[0], threads)
     ]
-    return launches[0] if threads == 1 else partial(run_together, launches)
+    return launches[0] if threads == 1 else Split(launches)
 
 
 @wp.func

@@ -3,8 +3,12 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from itertools import pairwise
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby, pairwise
+from typing import Any
+
+Launch = Callable[[], None]
 
 
 def cores() -> int:
@@ -16,13 +20,35 @@ def shares(count: int, parts: int) -> list[tuple[int, int]]:
     return list(pairwise(count * part // parts for part in range(parts + 1)))
 
 
-def run_together(launches: Sequence[Callable[[], None]]) -> None:
-    others = [_pool(os.getpid()).submit(launch) for launch in launches[1:]]
-    try:
-        launches[0]()
-    finally:  # even on Ctrl-C, nothing may go on writing to arrays that the caller then frees
-        for other in others:
-            other.result()
+@dataclass(frozen=True)
+class Split:
+    """Launches that touch nothing in common, and so run at the same time."""
+
+    parts: Sequence[Launch]
+
+    def __call__(self) -> None:
+        others = [_pool(os.getpid()).submit(part) for part in self.parts[1:]]
+        try:
+            self.parts[0]()
+        finally:  # even on Ctrl-C, nothing may go on writing to arrays that the caller then frees
+            for other in others:
+                other.result()
+
+
+def in_turn(launches: Sequence[Launch]) -> Launch:
+    """One after another. Neighbouring `Split`s, which must split alike, wake the threads only once."""
+    stages: list[Launch] = []
+    run: Any
+    for is_split, run in groupby(launches, lambda launch: isinstance(launch, Split)):
+        if is_split:
+            run = [Split([in_turn(parts) for parts in zip(*(split.parts for split in run), strict=True)])]
+        stages += run
+    return stages[0] if len(stages) == 1 else partial(_run_each, stages)
+
+
+def _run_each(launches: Sequence[Launch]) -> None:
+    for launch in launches:
+        launch()
 
 
 @cache

@@ -10,7 +10,7 @@ import warp as wp
 from servowarp.actuators.kernels import Ints1D, kernel, records
 from servowarp.actuators.law import coefficients_type, drive_motor, dry_friction, limit_rate, pack_servos, stribeck
 from servowarp.actuators.servo import Servo
-from servowarp.actuators.threads import cores, run_together, shares
+from servowarp.actuators.threads import Split, cores, shares
 from servowarp.errors import ServowarpError
 from servowarp.identification.logs import Log
 
@@ -199,7 +199,7 @@ class Bench:
 
         worth = int(len(servos) * self._steps * chosen.mean() / STEPS_PER_THREAD)
         threads = max(1, min(worth, cores(), errors.size)) if device.is_cpu else 1
-        run_together([partial(launch, *share) for share in shares(errors.size, threads)])
+        Split([partial(launch, *share) for share in shares(errors.size, threads)])()
         return errors.numpy(), residuals.numpy() if keep_residuals else None
 
 

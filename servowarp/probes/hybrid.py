@@ -103,7 +103,7 @@ class _HybridActuator(BamActuator):
         super().allocate(bus)
         host, readouts = bus.host, bus.readouts
         ideal = [(j.kp, j.kv, *j.force_range, j.damping, j.frictionloss) for j in self._joints]
-        self._replace_terms = bus.bind(
+        replace_terms = bus.bind(
             _replace_terms,
             *(self.servos, self.member, self.kp, self.firmware_target, host.real(self._torque_limit)),
             wp.array(ideal, dtype=host.real, device=host.device),
@@ -113,7 +113,4 @@ class _HybridActuator(BamActuator):
             *(host.data("ctrl"), host.per_world("dof_frictionloss"), host.per_world("dof_damping")),
             *(readouts.torque, readouts.duty, readouts.current),
         )
-
-    def step(self) -> None:
-        super().step()
-        self._replace_terms()
+        self._launches.append(replace_terms)

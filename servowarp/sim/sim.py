@@ -13,6 +13,7 @@ from servowarp.actuators.battery import Battery
 from servowarp.actuators.drive import Drive, refuse_options
 from servowarp.actuators.groups import compile_spec, prepare
 from servowarp.actuators.kernels import Ints1D, Mask, bind, kernel
+from servowarp.actuators.threads import in_turn
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
 from servowarp.sim import arrays, health, robot
@@ -103,12 +104,8 @@ class Sim:
         def launch(compiled: wp.Kernel, *arguments: Any) -> Callable[[], None]:
             return bind(compiled, self.worlds, *arguments, device=self.device)
 
-        def in_turn(*launches: Callable[[], None]) -> Callable[[], None]:
-            def run() -> None:
-                for each in launches:
-                    each()
-
-            return self.engine.between_steps(run)
+        def joined(*launches: Callable[[], None]) -> Callable[[], None]:
+            return self.engine.between_steps(in_turn(launches))
 
         def restore(values: np.ndarray, live: wp.array) -> Callable[[], None]:
             row = wp.array(values.reshape(1, -1), dtype=live.dtype, device=self.device)
@@ -118,9 +115,9 @@ class Sim:
         accept_targets = launch(health.accept_targets, self._given, self.drive.targets, self.status)
         flag_bad_state = launch(health.flag_bad_state, self.qpos, self.qvel, self.status)
         sense = [self._feet.step] if self._feet else []
-        later_steps = [in_turn(*sense, self.drive.step)] * (self.substeps - 1)
-        self._before_steps = [in_turn(accept_targets, self.drive.step), *later_steps]
-        self._after_steps = in_turn(*sense, flag_bad_state)
+        later_steps = [joined(*sense, self.drive.step)] * (self.substeps - 1)
+        self._before_steps = [joined(accept_targets, self.drive.step), *later_steps]
+        self._after_steps = joined(*sense, flag_bad_state)
         starts = {name: getattr(self.start, name) for name in _START_FIELDS}
         self._restore = [restore(values, self.engine.data(name)) for name, values in starts.items() if values.size]
         self._restore += [restore(self.home, self.drive.targets), launch(_forgive, self._mask, self.status)]

@@ -51,7 +51,7 @@ def test_sag_by_torque_is_bams_sag_with_another_gain():
 
 def test_the_duck_falls_as_soon_as_under_bam():
     our_times, their_times = (mjlab_task.fall_times(make(16, **RECIPE)) for make in (ours, theirs))
-    assert our_times.mean() == pytest.approx(their_times.mean(), rel=0.05)
+    assert float(our_times.mean()) == pytest.approx(float(their_times.mean()), rel=0.05)
 
 
 def test_the_examples_duck_falls():
@@ -124,7 +124,7 @@ def test_servos_differ_by_joint_and_two_configs_share_one_battery():
 
 
 def test_any_actuator_fits_and_pd_holds_the_duck_up():
-    env = make_env([ServoActuatorCfg(target_names_expr=(".*",), actuator=sw.PD())], 1)
+    env = make_env([ServoActuatorCfg(target_names_expr=LEGS + HEAD, actuator=sw.PD())], 1)
     rest(env, 25)
     robot = env.scene["robot"].data
     assert (robot.joint_pos - robot.default_joint_pos).abs().max() < 0.005
