@@ -3,18 +3,20 @@
 import statistics
 import time
 
+import warp as wp
+
 from benchmarks.timing import seconds, spread
 from servowarp.envs import Env, Policy, VelocityConfig
 
-WORLDS, STEPS, ROUNDS = 1024, 25, 7
+STEPS, ROUNDS = 25, 7
 
 
-def main() -> None:
-    env, policy, inner = Env(VelocityConfig(worlds=WORLDS, engine="mujoco")), Policy("bam"), []
+def beside_sim(engine: str, worlds: int) -> None:
+    env, policy, inner = Env(VelocityConfig(worlds=worlds, engine=engine)), Policy("bam"), []
     # Out of step with one another, as in training, so that some worlds time out at every step.
-    env.episodes.length.numpy()[:] = [world * env.max_episode_steps // WORLDS for world in range(WORLDS)]
+    env.episodes.length.assign([world * env.max_episode_steps // worlds for world in range(worlds)])
     sim_step = env.sim.step
-    env.sim.step = lambda targets: inner.append(seconds(lambda: sim_step(targets)))
+    env.sim.step = lambda targets: inner.append(seconds(lambda: (sim_step(targets), wp.synchronize())))
     ratios, rates = [], []
     for _ in range(ROUNDS + 1):
         inner.clear()
@@ -22,12 +24,13 @@ def main() -> None:
         for _ in range(STEPS):
             actions, started = policy.act(env.observations["actor"]), time.perf_counter()
             env.step(actions)
+            wp.synchronize()
             outer.append(time.perf_counter() - started)
         ratios.append(sum(outer) / sum(inner))
-        rates.append(WORLDS / statistics.mean(outer))
-    print(f"{WORLDS} worlds: Env.step takes {spread(ratios[1:])} times its Sim.step")
+        rates.append(worlds / statistics.mean(outer))
+    print(f"{worlds} worlds: Env.step takes {spread(ratios[1:])} times its Sim.step")
     print(f"  control steps/s: {spread(rates[1:], ',.0f')}")
 
 
 if __name__ == "__main__":
-    main()
+    beside_sim("mujoco", 1024)

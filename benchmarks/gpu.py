@@ -8,6 +8,7 @@ import warp as wp
 
 import servowarp as sw
 from benchmarks.engine import beside_bare
+from benchmarks.env_step import beside_sim
 from benchmarks.timing import in_turns, ratios, seconds, spread
 from benchmarks.torch_law import TorchLaw
 from benchmarks.workload import CONTROL_STEPS, offsets
@@ -52,6 +53,7 @@ def main() -> None:
     for worlds in [] if options.check else [4] if options.rehearse else [4096, 16384]:
         beside_bare("mjwarp", worlds, CONTROL_STEPS, 7)
         beside_torch(worlds)
+        beside_sim("mjwarp", worlds)
 
 
 if __name__ == "__main__":

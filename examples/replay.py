@@ -10,7 +10,7 @@ import numpy as np
 
 import servowarp as sw
 from servowarp import probes
-from servowarp.reports.probes import publish_probe
+from servowarp.reports import publish
 
 ARM, OUT = Path(__file__).with_name("arm.xml"), Path("runs/replay")
 TICK = 2 * np.pi / 4096
@@ -26,4 +26,4 @@ OUT.mkdir(parents=True, exist_ok=True)
 np.savetxt(OUT / "synthetic.csv", rows, "%.5f", ",", header=",".join(["time_s", *columns]), comments="")
 
 result = probes.replay(["pd", "matched_pd", "bam"], log=OUT / "synthetic.csv", robot=ARM, servo="sts3215", worlds=1)
-publish_probe(result, OUT)
+publish(result, OUT)

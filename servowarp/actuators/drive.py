@@ -21,7 +21,6 @@ _INTEGRATORS = ("EULER", "IMPLICITFAST", "IMPLICIT")
 
 @kernel
 def _clear(
-    slots: Slots,
     mask: Mask,
     enabled: Flags,
     torque: Reals,
@@ -99,9 +98,8 @@ class Drive:
         """If so, the host must recompute its constants after `reset`."""
 
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
-        slots = wp.array(self.addresses, dtype=Slot, device=host.device)
         readouts = vars(self._readouts).values()
-        self._after_reset = [bind(_clear, shape, slots, self._mask, self.enabled, *readouts, device=host.device)]
+        self._after_reset = [bind(_clear, shape, self._mask, self.enabled, *readouts, device=host.device)]
         self._before_reading: list[Callable[[], None]] = []
         for group in plan.groups:
             self._allocate(group)

@@ -36,6 +36,11 @@ class Group:
         scale = self.armature_scale
         return (scale.low, scale.high) != (1, 1) or "dof_armature" in self.actuator.writes
 
+    @property
+    def written_fields(self) -> set[str]:
+        """The `mjModel` fields that are overwritten on its joints."""
+        return {*self.actuator.writes, *["dof_armature"] * self.changes_armature}
+
 
 @dataclass(frozen=True)
 class Plan:

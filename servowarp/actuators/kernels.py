@@ -1,5 +1,6 @@
 """Write a Warp kernel once, and get it in float32 and float64."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -92,20 +93,24 @@ def natural(index: int) -> int:
 
 
 def can_capture(device: Any) -> bool:
-    """Warp captures on the CPU only since it has been able to save graphs."""
-    return device.is_cuda or hasattr(wp, "capture_save")
+    if device.is_cuda:  # MuJoCo Warp's solver loops within its graph, and allocates
+        return bool(wp.is_conditional_graph_supported() and wp.is_mempool_enabled(device))
+    return hasattr(wp, "capture_save")  # Warp captures on the CPU only since it has been able to save graphs
 
 
 class Replay:
-    """Launches that run once as they are, which loads their kernels, and from then on as one graph."""
+    """Launches that run once as they are, which loads their kernels, and from then on as one graph.
 
-    def __init__(self, launches: Callable[[], None], device: Any) -> None:
-        self._launches, self._device = launches, device
+    A capture on the CPU takes in every thread's launches. With `only_alone`, it waits until there is no other thread.
+    """
+
+    def __init__(self, launches: Callable[[], None], device: Any, only_alone: bool = False) -> None:
+        self._launches, self._device, self._only_alone = launches, device, only_alone
         self._has_run = False
         self.graph: Any = None
 
     def __call__(self) -> None:
-        if self._has_run and self.graph is None:
+        if self._has_run and self.graph is None and not (self._only_alone and threading.active_count() > 1):
             with wp.ScopedCapture(self._device) as capture:
                 self._launches()
             self.graph = capture.graph

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from servowarp.cli.log_options import given
+from servowarp.cli.options import given
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where to write.")]
 

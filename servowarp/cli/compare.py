@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from servowarp.cli.train import Changes, Iterations, changed, given, split_pair
+from servowarp.cli.options import given, pairs
+from servowarp.cli.train import Changes, Iterations, changed
 from servowarp.errors import ServowarpError
 
 
@@ -39,9 +40,9 @@ def compare(
     from servowarp import training
     from servowarp.cli.progress import progress_bar
     from servowarp.files import make_folder
-    from servowarp.reports.compare import publish_comparison
+    from servowarp.reports import publish
 
-    grid = given({"actuators": actuator, "gates": gate, "seeds": seed, "jobs": jobs, "dask": dask})
+    grid = given(actuators=actuator, gates=gate, seeds=seed, jobs=jobs, dask=dask)
     if not launch and (grid or changes or iterations is not None):
         raise ServowarpError("the options that describe runs to train need --launch PRESET")
     if not (sides or launch or config):
@@ -50,8 +51,7 @@ def compare(
     from servowarp.training.comparison import Comparison
 
     settings = Comparison.load(config) if config else Comparison()
-    aliases = dict(split_pair(text, "--alias", "track_lin_vel=linear_velocity") for text in alias or ())
-    settings = settings.replace(aliases=settings.aliases | aliases, **given({"window": window}))
+    settings = settings.replace(aliases=settings.aliases | pairs("--alias", alias), **given(window=window))
     folders: dict[str, Any] = settings.sides | _labelled(sides or ())
     make_folder(out)
     if launch:
@@ -59,14 +59,14 @@ def compare(
         with progress_bar() as progress:
             launched = training.launch(preset, out, progress=progress, **grid)
         folders = {label: [*folders.get(label, ()), *launched.get(label, ())] for label in folders | launched}
-    publish_comparison(run(folders, aliases=settings.aliases, window=settings.window), out)
+    publish(run(folders, aliases=settings.aliases, window=settings.window), out)
 
 
 def _labelled(sides: Sequence[str]) -> dict[str, list[str]]:
     folders: dict[str, list[str]] = {}
     for side in sides:
         if "=" in side and not Path(side).exists():
-            label, folder = split_pair(side, "side", "pd=runs/pd")
+            ((label, folder),) = pairs("a side", [side]).items()
         else:
             name = Path(side).resolve().name
             twins = sum(Path(other).resolve().name == name for other in sides)

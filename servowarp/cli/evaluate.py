@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from servowarp.cli.train import given
+from servowarp.cli.options import given
 from servowarp.errors import ServowarpError
 
 
@@ -29,15 +29,15 @@ def evaluate(
     from servowarp import training
     from servowarp.cli.progress import progress_bar
     from servowarp.files import make_folder
-    from servowarp.reports.evaluation import publish_evaluation
+    from servowarp.reports import publish
 
     if command and random_commands:
         raise ServowarpError("give --command or --random-commands, not both")
-    options = given({"command": command, "duration": duration, "worlds": worlds, "seed": seed, "engine": engine})
+    options = given(command=command, duration=duration, worlds=worlds, seed=seed, engine=engine)
     options |= {"command": None} if random_commands else {}
     make_folder(out)
     with progress_bar() as progress:
         result = training.evaluate(policy, actuator, config, video=video, viewer=viewer, progress=progress, **options)
-    publish_evaluation(result, out)
+    publish(result, out)
     if video:
         print(f"Wrote {video}")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from servowarp.cli import train
-from servowarp.cli.log_options import given
+from servowarp.cli.options import given
 from servowarp.errors import ServowarpError
 
 
@@ -39,7 +39,7 @@ def export(
 def _export_servo(options: dict[str, Any], config: Path | None, out: Path) -> None:
     from servowarp.export import export_servo
     from servowarp.files import check_folder, read_table
-    from servowarp.reports.export import publish_export
+    from servowarp.reports import publish
     from servowarp.results import FORMAT
 
     if config:
@@ -51,4 +51,4 @@ def _export_servo(options: dict[str, Any], config: Path | None, out: Path) -> No
     if "servo" not in options:
         raise ServowarpError("name a servo with --servo; `servowarp servos` lists the bundled ones")
     check_folder(out)
-    publish_export(export_servo(**options), out)
+    publish(export_servo(**options), out)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from servowarp.cli.log_options import given, pairs, with_log_options
+from servowarp.cli.log_options import with_log_options
+from servowarp.cli.options import given, pairs
 from servowarp.errors import ServowarpError
 
 INTERRUPTED = 130
@@ -57,7 +58,7 @@ def fit(
     from servowarp import identification
     from servowarp.cli.progress import progress_bar
     from servowarp.files import make_folder
-    from servowarp.reports.fit import publish_fit
+    from servowarp.reports import publish
 
     options = given(
         logs=logs,
@@ -78,7 +79,7 @@ def fit(
     make_folder(out)
     with progress_bar() as progress:
         result = identification.fit(settings, progress)
-    publish_fit(result, out)
+    publish(result, out)
     if result.results["interrupted"]:
         raise typer.Exit(INTERRUPTED)
 
@@ -100,12 +101,12 @@ def score(
 ) -> None:
     """Score an existing servo against pendulum logs, without fitting."""
     from servowarp import identification
-    from servowarp.reports.fit import publish_score
+    from servowarp.reports import publish
 
     options = given(
         logs=logs, servo=servo, model=model, q_offset=q_offset, timestep=timestep, device=device, reading=reading
     )
-    publish_score(identification.score(identification.ScoreConfig(**_merge(config, options))), out)
+    publish(identification.score(identification.ScoreConfig(**_merge(config, options))), out)
 
 
 def _range(name: str, text: str) -> list[str]:

@@ -1,13 +1,13 @@
 """The options that say how to read logs, shared by `fit` and `score`."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
-from servowarp.errors import ServowarpError
+from servowarp.cli.options import given, pairs
 
 _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "mass": (float, "KG", "The mass at the end of the arm, in place of the logs' own."),
@@ -47,19 +47,3 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
     wrapped.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {each.name: each.annotation for each in own + added}
     return wrapped
-
-
-def given(**options: Any) -> dict[str, Any]:
-    """The options that the user gave, so that a config's defaults apply to the rest."""
-    return {name: value for name, value in options.items() if value not in (None, [], {})}
-
-
-def pairs(option: str, items: Iterable[str] | None) -> dict[str, str]:
-    table: dict[str, str] = {}
-    for item in items or ():
-        name, _, value = (part.strip() for part in item.partition("="))
-        if not name or not value:
-            raise ServowarpError(f"{option}: expected NAME=VALUE, got {item!r}")
-        if table.setdefault(name, value) != value:
-            raise ServowarpError(f"{option}: {name} is given twice")
-    return table

@@ -54,7 +54,7 @@ def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, 
     from servowarp import probes
     from servowarp.cli.progress import progress_bar
     from servowarp.files import check_folder
-    from servowarp.reports.probes import publish_probe
+    from servowarp.reports import publish
     from servowarp.sim.engine import choose_engine
 
     out = out or Path("runs") / ("probe" if name == "overview" else name)
@@ -67,7 +67,7 @@ def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, 
         f"Engine: {engine}"
         + (f" ({reason})" if engine == automatic and options.get("engine", "auto") == "auto" else "")
     )
-    publish_probe(result, out)
+    publish(result, out)
 
 
 @app.callback()

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from servowarp.cli.log_options import pairs
+from servowarp.cli.options import pairs
 
 
 def replay(

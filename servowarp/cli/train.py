@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from servowarp.cli.options import given, pairs
 from servowarp.errors import ServowarpError
 
 Changes = Annotated[
@@ -53,8 +54,8 @@ def train(
         settings = training.TrainConfig.load(config or "laptop")
     if actuator:
         settings = with_actuator(settings, actuator)
-    env = {"gate": gate, "seed": seed, "worlds": worlds, "engine": engine, "threads": threads}
-    settings = changed(settings, changes, env=given(env), iterations=iterations, deterministic=deterministic or None)
+    env = given(gate=gate, seed=seed, worlds=worlds, engine=engine, threads=threads)
+    settings = changed(settings, changes, env=env, iterations=iterations, deterministic=deterministic or None)
     print("Engine: {} ({})".format(*choose_engine(settings.env.engine)))
     try:
         done = run(settings, out, resume=resume, report=_Lines())
@@ -78,24 +79,12 @@ def export(
     print(f"Wrote {out}")
 
 
-def given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if value is not None}
-
-
-def split_pair(text: str, option: str, example: str) -> tuple[str, str]:
-    key, _, value = (part.strip() for part in text.partition("="))
-    if not key or not value:
-        raise ServowarpError(f"{option} {text}: write it as in {example}")
-    return key, value
-
-
 def changed(settings: Any, changes: Sequence[str] | None, **options: Any) -> Any:
     """A `TrainConfig` with the named options, then each `--set`, applied."""
     from servowarp.training.config import merged
 
-    table = given(options)
-    for change in changes or ():
-        key, text = split_pair(change, "--set", "ppo.epochs=3")
+    table = given(**options)
+    for key, text in pairs("--set", changes).items():
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:

@@ -101,7 +101,7 @@ class Env:
             keep_final()
         # On a GPU, asking whether any world has ended would stall the stream.
         if self.device.is_cuda or self.buffers.chosen.numpy().any():
-            self._restart_chosen()
+            self.sim.engine.run(self._restart_chosen)
 
     def _restart_chosen(self) -> None:
         self.task.place()

@@ -46,7 +46,7 @@ class Mirror:
 class Task(ABC):
     """Each step runs `score`, `advance` and `observe`; then, for ended worlds, `place`, `reset` and `observe`.
 
-    The methods launch kernels and read nothing back, so that a GPU never waits for the host.
+    The methods launch kernels and read nothing back, so that they can be captured and a GPU never waits.
     """
 
     observation_sizes: ClassVar[dict[str, int]]

@@ -76,7 +76,7 @@ def _read_table(
     lines: list[str], joints: Sequence[str], reading: Reading
 ) -> tuple[dict[Key, Column], list[list[str]], list[str]]:
     start, delimiter, columns, remarks = locate_columns(lines, joints, reading.columns)
-    heading, *rows = from_csv._split("\n".join(lines[start:]), delimiter)
+    heading, *rows = from_csv.split_rows("\n".join(lines[start:]), delimiter)
     rows = [row for row in rows if row != heading and not row[0].startswith("#")]
     if rows and not any(map(str.isdigit, "".join(rows[0]))):  # a row of units under the names
         for (_, role), column in columns.items():
@@ -154,13 +154,13 @@ def _clean(
     remarks: list[str],
 ) -> RobotLog:
     masked: Counter[str] = Counter({"unreadable time": int(np.isnan(time).sum())})
-    rows = cleaning._in_order(time, np.flatnonzero(np.isfinite(time)), masked)
+    rows = cleaning.rows_in_order(time, np.flatnonzero(np.isfinite(time)), masked)
     time, target, position, enabled = time[rows], target[rows], position[rows], enabled[rows]
     masked["no position"], masked["no target"] = int(np.isnan(position).sum()), int(np.isnan(target).sum())
     for column, joint in enumerate(joints):
         known = np.flatnonzero(np.isfinite(position[:, column]))
         if len(known) >= cleaning.MIN_SAMPLES:
-            lost = cleaning._dropouts(time[known], position[known, column])
+            lost = cleaning.find_dropouts(time[known], position[known, column])
             position[known[lost], column], known = np.nan, known[~lost]
             masked["dropout"] += int(lost.sum())
         if len(known) < cleaning.MIN_SAMPLES:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from servowarp.envs.tags import ENDING_TAG, LENGTH_TAG, REWARD_TAG, TERM_TAG
-from servowarp.reports.page import Block, Heading, Note, Table, publish
+from servowarp.reports.page import Block, Heading, Note, Table, write_report
 from servowarp.reports.plots import colour, plot
 from servowarp.results import Result
 
 _FOLDED_DEPTH, _FOLDED_KEYS = 4, 6  # the terminal folds a larger table than this, such as a servo's, into one row
 
 
-def publish_comparison(result: Result, out: Path | str) -> None:
+def publish_comparison(result: Result, out: Path) -> None:
     sides = result.results["sides"]
     page: list[Block] = [Heading("What differs"), *_differences(result.results["differences"], list(sides))]
     page += [Note(warning, warning=True) for warning in result.results["warnings"]]
@@ -50,7 +50,7 @@ def publish_comparison(result: Result, out: Path | str) -> None:
         _plot_tags(page, "Each term", sides, [tag for tag in tags if tag.startswith(TERM_TAG)], columns=4)
     runs = [[label, folder] for label, side in sides.items() for folder in side["runs"]]
     page.append(Table("The runs", ["Side", "Folder"], runs, labels=2, in_terminal=False))
-    publish("servowarp compare", page, result, Path(out))
+    write_report("servowarp compare", page, result, out)
 
 
 def _seeds(side: Mapping[str, Any]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from servowarp.reports.figures import cell, trouble_notes
-from servowarp.reports.page import Table, publish
+from servowarp.reports.page import Table, write_report
 from servowarp.results import Result
 
 # Each figure: its key, a heading, a scale and its digits.
@@ -39,7 +39,7 @@ def row(figures: Mapping[str, Any]) -> list[str]:
     return [cell(figures, key, scale, digits) for key, _, scale, digits in _MAIN]
 
 
-def publish_evaluation(result: Result, out: Path | str) -> None:
+def publish_evaluation(result: Result, out: Path) -> None:
     ((label, setup),), options = result.config["setups"].items(), result.config["probes"]["eval"]
     figures = result.results
     asked = (
@@ -50,4 +50,4 @@ def publish_evaluation(result: Result, out: Path | str) -> None:
     )
     rows = [[heading, cell(figures, key, scale, digits)] for key, heading, scale, digits in _MAIN + _MORE]
     blocks = [*trouble_notes(label, figures), Table(title, ["Figure", "Value"], rows, METHOD)]
-    publish("servowarp eval", blocks, result, Path(out))
+    write_report("servowarp eval", blocks, result, out)

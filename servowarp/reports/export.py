@@ -4,7 +4,7 @@ from pathlib import Path
 
 from servowarp.files import write_whole
 from servowarp.reports.figures import DEGREES, cell, floats
-from servowarp.reports.page import Block, Note, Table, publish
+from servowarp.reports.page import Block, Note, Table, write_report
 from servowarp.reports.plots import plot
 from servowarp.results import Result
 
@@ -45,5 +45,5 @@ def publish_export(result: Result, out: Path) -> None:
             axes.set(title=f"{run['motion']}, {run['load_nm']:.3g} N·m")
         grid[2].legend()
         grid[-2].set(xlabel="s")
-    publish("servowarp export", page, result, out)
+    write_report("servowarp export", page, result, out)
     print(f"Wrote {out / 'actuator.xml'}")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from servowarp.files import write_json
-from servowarp.reports.page import Block, Heading, Note, Table, publish
+from servowarp.reports.page import Block, Heading, Note, Table, write_report
 from servowarp.reports.plots import colour, plot
 from servowarp.results import Result
 
@@ -27,12 +27,12 @@ _MOST_WARNINGS = 10
 def publish_fit(result: Result, out: Path) -> None:
     """Write `params.json`, `result.json` and `report.html`, and print the summary."""
     write_json(out / "params.json", result.results["params"])
-    publish(f"Servo fit: {result.config['servo']}", report(result), result, out)
+    write_report(f"Servo fit: {result.config['servo']}", report(result), result, out)
     print(f"Wrote {out / 'params.json'}: model {result.results['best_model']}")
 
 
 def publish_score(result: Result, out: Path) -> None:
-    publish(f"Servo score: {result.config['servo']['actuator']}", report(result), result, out)
+    write_report(f"Servo score: {result.config['servo']['actuator']}", report(result), result, out)
 
 
 def report(result: Result) -> list[Block]:

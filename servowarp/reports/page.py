@@ -81,7 +81,7 @@ def render(title: str, blocks: Sequence[Block], result: Result) -> str:
     )
 
 
-def publish(title: str, blocks: Sequence[Block], result: Result, out: Path) -> None:
+def write_report(title: str, blocks: Sequence[Block], result: Result, out: Path) -> None:
     """Print the tables, and write `result.json` and `report.html` into `out`."""
     result.save(out / "result.json")
     show(blocks)

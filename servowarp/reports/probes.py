@@ -3,11 +3,11 @@
 import importlib
 from pathlib import Path
 
-from servowarp.reports.page import Block, Heading, Note, publish
+from servowarp.reports.page import Block, Heading, Note, write_report
 from servowarp.results import Result
 
 
-def publish_probe(result: Result, out: Path | str) -> None:
+def publish_probe(result: Result, out: Path) -> None:
     """Print a probe's tables, and write its `result.json` and `report.html` into the folder `out`."""
     setup = next(iter(result.config["setups"].values()))
     blocks: list[Block] = [
@@ -20,4 +20,4 @@ def publish_probe(result: Result, out: Path | str) -> None:
     for name, options in result.config["probes"].items():
         results = result.results[name] if result.experiment == "probe" else result.results
         blocks += [Heading(name), *importlib.import_module(f"servowarp.reports.{name}").blocks(results, options)]
-    publish(f"servowarp {result.experiment}", blocks, result, Path(out))
+    write_report(f"servowarp {result.experiment}", blocks, result, out)

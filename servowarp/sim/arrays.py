@@ -47,10 +47,11 @@ def to_numpy(values: Any, what: str) -> np.ndarray:
 def load(destination: wp.array, values: Any, what: str) -> None:
     """Fill `destination` from (worlds, n) values, or from one row of n for all worlds.
 
-    Values on the host must be finite. Values on the GPU stay there, and so are not looked at.
+    Values on the host must be finite. Those on the GPU stay there, and neither they nor captured ones are looked at.
     """
     worlds, width = destination.shape
-    if on_gpu(values) and tuple(values.shape) == (worlds, width):
+    stays = on_gpu(values) if destination.device.is_cuda else destination.device.is_capturing
+    if stays and tuple(values.shape) == (worlds, width):
         source = values if isinstance(values, wp.array) else wp.from_torch(values.detach())
         if source.dtype == destination.dtype:
             wp.copy(destination, source)

@@ -16,8 +16,8 @@ class Engine(Host, Protocol):
     def step(self) -> None:
         """One physics step of every world."""
 
-    def run(self, control_step: Callable[[], None]) -> None:
-        """Call `control_step`, or replay its captured graph."""
+    def run(self, work: Callable[[], None]) -> None:
+        """Call `work`, or replay its captured graph."""
 
     def between_steps(self, launches: Callable[[], None]) -> Callable[[], None]:
         """The quickest way to run these launches between two physics steps."""

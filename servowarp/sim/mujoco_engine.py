@@ -41,12 +41,12 @@ class MujocoEngine:
         except mujoco.batch.SimulationError as error:
             self._record(error)
 
-    def run(self, control_step: Callable[[], None]) -> None:
+    def run(self, work: Callable[[], None]) -> None:
         with _quiet():
-            control_step()
+            work()
 
     def between_steps(self, launches: Callable[[], None]) -> Callable[[], None]:
-        return Replay(launches, self.device) if self._capture else launches
+        return Replay(launches, self.device, only_alone=True) if self._capture else launches
 
     def clear(self, mask: wp.array) -> None:
         self.batch.reset(np.flatnonzero(mask.numpy()), stage=mujoco.mjtStage.mjSTAGE_NONE)

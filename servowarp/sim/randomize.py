@@ -63,7 +63,7 @@ class Randomizer:
         self.com_weights: dict[int, wp.array] = {}
         """By position in `randomize`: ones that multiply a com offset, for a curriculum to change."""
         for group in drive.plan.groups:
-            fields = {*group.actuator.writes, *["dof_armature"] * group.changes_armature}
+            fields = group.written_fields
             owner = f"the {group.config.type} actuator (use its own settings instead)" if group.config else ""
             for dof in drive.addresses["dof"][group.columns]:
                 self._owners |= {(field, int(dof)): owner for field in fields}

@@ -1,13 +1,18 @@
-"""Somebody else's MuJoCo Warp model and data, as a `Host`."""
+"""A MuJoCo Warp model and data as a `Host`: ours, the user's, or mjlab's."""
+
+from typing import Any
 
 import mujoco
 import mujoco_warp as mjw
+import numpy as np
 import warp as wp
 
-from servowarp.sim.mjwarp_engine import expand_field, flatten
+from servowarp.errors import ServowarpError, suggest
 
-# What `set_const_0` derives from armature. Left shared, every world would get the first one's.
-CONSTANTS = ("body_invweight0", "dof_invweight0", "tendon_invweight0", "actuator_acc0")
+# What `set_const` derives from masses and armature. Left shared, every world would get the first one's.
+_INERTIAL_CONSTANTS = ("body_subtreemass", "body_invweight0", "dof_invweight0", "tendon_invweight0", "actuator_acc0")
+# And from sizes and positions.
+_GEOMETRIC_CONSTANTS = ("geom_aabb", "geom_rbound", "tendon_length0", "eq_data")
 
 
 class WarpHost:
@@ -20,26 +25,51 @@ class WarpHost:
         """The model's arrays that launches point at."""
 
     def data(self, name: str) -> wp.array:
-        return flatten(getattr(self.warp_data, name))
+        if not hasattr(self.warp_data, name):
+            raise ServowarpError(f"MuJoCo Warp has no {name!r}; {suggest(name, vars(self.warp_data))}")
+        return _flatten(getattr(self.warp_data, name))
 
     def per_world(self, name: str) -> wp.array:
+        return _flatten(self._own(name))
+
+    def _own(self, name: str) -> wp.array:
         if name not in self.fields:
             self._expand(name)
             self.fields[name] = getattr(self.warp_model, name)
-        return flatten(self.fields[name])
+        return self.fields[name]
 
     def _expand(self, name: str) -> None:
-        expand_field(self.warp_model, name, self.worlds)
+        _expand_field(self.warp_model, name, self.worlds)
 
     def replaced_fields(self) -> list[str]:
         """The fields whose arrays the owner has swapped since: the physics no longer reads what we write."""
         return [name for name, array in self.fields.items() if getattr(self.warp_model, name) is not array]
 
-    def expand_constants(self) -> None:
-        for name in CONSTANTS:
-            self.per_world(name)
-        expand_field(self.warp_model.stat, "meaninertia", self.worlds)
+    def expand_constants(self, geometric: bool = False) -> None:
+        for name in _INERTIAL_CONSTANTS + _GEOMETRIC_CONSTANTS * geometric:
+            self._own(name)
+        if hasattr(self.warp_model, "stat"):  # until MuJoCo Warp 4
+            _expand_field(self.warp_model.stat, "meaninertia", self.worlds)
 
     def update_constants(self) -> None:
         with wp.ScopedDevice(self.device):
-            mjw.set_const_0(self.warp_model, self.warp_data)
+            mjw.set_const(self.warp_model, self.warp_data)
+
+
+def _flatten(array: wp.array) -> wp.array:
+    """A (worlds, n) float32 view of a contiguous array of scalars, vectors or matrices."""
+    if getattr(array.dtype, "_wp_scalar_type_", array.dtype) != wp.float32:
+        raise TypeError("only fields of real numbers can be shared")
+    width = array.size // len(array) * getattr(array.dtype, "_length_", 1)
+    view = wp.array(ptr=array.ptr or 0, dtype=wp.float32, shape=(len(array), width), device=array.device)
+    view.owner_array = array
+    return view
+
+
+def _expand_field(holder: Any, name: str, worlds: int) -> None:
+    """Give a model field a row for each world."""
+    field = getattr(holder, name)
+    if len(field) != worlds or not (field.is_contiguous or field.size == 0):
+        rows = field.numpy()[np.arange(worlds) % len(field)]
+        shape = worlds, *field.shape[1:]
+        setattr(holder, name, wp.array(rows, dtype=field.dtype, shape=shape, device=field.device))

@@ -25,6 +25,8 @@ class Ppo(Settings):
     actor_layers: Layers = (512, 256, 128)
     critic_layers: Layers = (512, 256, 128)
     initial_std: Positive = 1.0
+    log_std: bool = False
+    """Learn the logarithm of the noise, so that it can soon grow or shrink many times over."""
     epochs: Count = 5
     minibatches: Count = 4
     learning_rate: Positive = 1e-3

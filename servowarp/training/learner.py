@@ -34,7 +34,8 @@ class ReturnScaledEnv(RslRlEnv):
 def runner_config(ppo: Ppo) -> dict[str, Any]:
     """Our settings in rsl_rl's words."""
     network = {"class_name": "MLPModel", "activation": "elu", "obs_normalization": ppo.normalize_observations}
-    distribution = {"class_name": "GaussianDistribution", "init_std": ppo.initial_std}
+    std_type = "log" if ppo.log_std else "scalar"
+    distribution = {"class_name": "GaussianDistribution", "init_std": ppo.initial_std, "std_type": std_type}
     symmetry = {"data_augmentation_func": mirror_batch, "use_data_augmentation": True}
     return {
         "num_steps_per_env": ppo.rollout_steps,
@@ -70,6 +71,8 @@ class Learner:
         if ppo.minibatches > ppo.rollout_steps * config.env.worlds:
             raise ServowarpError("ppo.minibatches is more than the samples in a rollout; lower it, or add worlds")
         self.env = env = Env(config.env)
+        if env.device.is_cuda and not torch.cuda.is_available():
+            raise ServowarpError("this torch has no CUDA; install one that does, or train with --engine mujoco")
         self.view = ReturnScaledEnv(env, ppo.gamma) if ppo.normalize_returns else RslRlEnv(env, log_episodes=False)
         torch.manual_seed(config.env.seed % 2**64)
         with contextlib.redirect_stdout(io.StringIO()):  # it prints its networks
@@ -86,6 +89,7 @@ class Learner:
             "steps": self.env.steps,
             "episodes": torch.tensor(self.env.sim.drive.dice.counters.episode.numpy()),
             "torch_random": torch.get_rng_state(),
+            "cuda_random": torch.cuda.get_rng_state(self.view.device) if self.env.device.is_cuda else None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -96,4 +100,6 @@ class Learner:
         self.env.steps = state["steps"]
         self.env.sim.drive.dice.counters.episode.assign(state["episodes"].numpy())
         torch.set_rng_state(state["torch_random"])
+        if self.env.device.is_cuda and state.get("cuda_random") is not None:
+            torch.cuda.set_rng_state(state["cuda_random"], self.view.device)
         self.env.reset()

@@ -48,8 +48,13 @@ def test_the_task_runs_on_mjwarp():
     flail(env, 3)
     rest(twin, 4)
     rest(env)
-    assert read(env.episodes.truncated).all()
-    np.testing.assert_allclose(read(env.observations["actor"]), read(twin.observations["actor"]), atol=1e-5)
+    for _ in range(5):  # the later restarts are replayed from a graph
+        assert read(env.episodes.truncated).all()
+        np.testing.assert_allclose(read(env.observations["actor"]), read(twin.observations["actor"]), atol=1e-5)
+        np.testing.assert_allclose(read(env.sim.qpos), read(twin.sim.qpos), atol=1e-6)
+        rest(env, 4)
+        rest(twin, 4)
+    assert env.sim.engine.replays[env._restart_chosen].graph
 
 
 def test_without_noise_the_actor_sees_the_start_of_the_critic():

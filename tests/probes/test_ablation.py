@@ -5,7 +5,7 @@ import servowarp as sw
 from servowarp import probes
 from servowarp.probes.ablation_probe import INGREDIENTS, blend
 from servowarp.probes.setups import make_setups
-from servowarp.reports.probes import publish_probe
+from servowarp.reports import publish
 from tests.robots import trajectory
 
 SIDES = make_setups(worlds=2, engine="mujoco")
@@ -38,7 +38,7 @@ def test_stiffness_decides_the_fall_and_delay_the_latency(tmp_path):
         and "worst_sag_rad" in results["pd+stiffness"]["changed"]
     )
     assert "latency_s" in results["pd+delay"]["changed"] and "latency_s" not in results["pd+friction"]["changed"]
-    publish_probe(result, tmp_path)
+    publish(result, tmp_path)
     assert "bam-stiffness" in (tmp_path / "report.html").read_text("utf-8")
 
 

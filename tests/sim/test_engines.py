@@ -1,5 +1,7 @@
 """What must hold on either engine, and between them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import mujoco
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ def test_the_graph_equals_eager_launches(substeps):
         before = trajectory(sim, 5)
         sim.reset([1])
         runs.append((before, trajectory(sim, 3), sim.feet.air_steps.numpy(), sim.feet.contact_steps.numpy()))
-        assert (sim.engine.replay is not None and sim.engine.replay.graph is not None) == graph
+        assert (any(replay.graph for replay in sim.engine.replays.values())) == graph
     for replayed, eager in zip(*runs, strict=True):
         np.testing.assert_allclose(replayed, eager, rtol=0, atol=0 if sim.device.is_cpu else 1e-4)
 
@@ -143,3 +145,27 @@ def test_the_mujoco_engines_arrays_are_shared_not_copied():
     sim = make(worlds=3)
     assert np.shares_memory(sim.qpos.numpy(), sim.engine.batch.bind("qpos"))
     assert sim.data("xpos").ptr == sim.engine.batch.bind("xpos").ctypes.data
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_geoms_size_in_one_world_moves_its_collision_bound(engine):
+    sim = make(engine=engine, worlds=2)
+    geom = next(g for g in range(sim.model.ngeom) if sim.model.geom_type[g] == mujoco.mjtGeom.mjGEOM_BOX)
+    sizes = np.stack([sim.model.geom_size] * 2)
+    sizes[0, geom] *= 3
+    sim.set_model_field("geom_size", sizes)
+    bounds = sim.engine.per_world("geom_rbound").numpy()[:, geom]
+    np.testing.assert_allclose(bounds, np.linalg.norm(sizes[:, geom], axis=1), rtol=1e-5)
+
+
+def test_kernels_split_over_threads_change_nothing():
+    one, three = (make(actuator="bam", worlds=770, threads=threads) for threads in (1, 3))
+    assert (one.engine.threads, three.engine.threads) == (1, 3)
+    np.testing.assert_array_equal(trajectory(one, 3), trajectory(three, 3))
+
+
+def test_sims_in_two_threads_do_not_disturb_each_other():
+    sims = [make(actuator="bam", threads=1) for _ in range(5)]
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda sim: trajectory(sim, 10), sims[1:]))
+    np.testing.assert_array_equal(runs, [trajectory(sims[0], 10)] * 4)

@@ -114,3 +114,12 @@ def test_a_field_that_is_replaced_after_attaching_is_noticed(tmp_path):
     m.dof_frictionloss = wp.clone(m.dof_frictionloss)
     with pytest.raises(sw.ServowarpError, match="dof_frictionloss was replaced"):
         servos.step()
+
+
+def test_each_worlds_armature_reaches_its_constants(tmp_path):
+    plan, model = prepared(pendulum(tmp_path), SERVO.replace(armature_scale=(0.5, 2.0)))
+    m = mjw.put_model(model)
+    sw.attach_warp(plan, model, m, mjw.make_data(model, nworld=3))
+    armature = m.dof_armature.numpy()
+    assert len(np.unique(armature)) == 3
+    np.testing.assert_allclose(m.dof_invweight0.numpy(), 1 / (0.49 * 0.1**2 + armature), rtol=1e-5)

@@ -32,14 +32,14 @@ def clean(recording: Recording, options: LogOptions, usual_voltage: float | None
     target = np.where(np.isnan(target) & (enabled == 0), position, target)
     rows = np.flatnonzero(np.isfinite(time + enabled) & (np.abs(target) < 1e3))
     masked["unreadable time or command"] = len(time) - len(rows)
-    rows = _in_order(time, rows, masked)
+    rows = rows_in_order(time, rows, masked)
     _require_enough(np.isin(np.arange(len(time)), rows), "are usable")
     time, position, target, enabled = time[rows], position[rows], target[rows], enabled[rows] > 0.5
 
     masked["no position"] = int(np.isnan(position).sum())
     known = np.flatnonzero(np.isfinite(position))
     _require_enough(np.isfinite(position), "are usable")
-    dropouts = known[_dropouts(time[known], position[known])]
+    dropouts = known[find_dropouts(time[known], position[known])]
     position[dropouts], masked["dropout"] = np.nan, len(dropouts)
     known = np.flatnonzero(np.isfinite(position))
     _require_enough(np.isfinite(position), "are usable")
@@ -85,7 +85,7 @@ def _require_enough(good: np.ndarray, what: str) -> None:
         raise NotALog(f"too short or damaged: only {good.sum()} of its {len(good)} samples {what}")
 
 
-def _in_order(time: np.ndarray, rows: np.ndarray, masked: Counter[str]) -> np.ndarray:
+def rows_in_order(time: np.ndarray, rows: np.ndarray, masked: Counter[str]) -> np.ndarray:
     """The rows by rising time. Newest-first exports are turned round; stray stamps are dropped."""
     if len(rows) < MIN_SAMPLES:
         return rows
@@ -106,7 +106,7 @@ def _in_order(time: np.ndarray, rows: np.ndarray, masked: Counter[str]) -> np.nd
     return rows[rising]
 
 
-def _dropouts(time: np.ndarray, position: np.ndarray) -> np.ndarray:
+def find_dropouts(time: np.ndarray, position: np.ndarray) -> np.ndarray:
     """Readings that no pendulum could have reached: short spikes, and stretches stuck at ±π."""
     reach = 0.1 + 10.0 * np.median(np.diff(time))  # rad between two samples
     lost = np.zeros(len(position), dtype=bool)

@@ -26,7 +26,7 @@ def read_csv(path: Path, options: LogOptions) -> list[Recording]:
     except ServowarpError as error:
         raise NotALog(str(error).removeprefix(f"{path}: ")) from None
     start, delimiter = _find_header(lines, options)
-    heading, *rows = _split("\n".join(lines[start:]), delimiter)
+    heading, *rows = split_rows("\n".join(lines[start:]), delimiter)
     # Repeated headers and comments go. A full row that starts with "#N/A" is a sample, to be counted.
     rows = [row for row in rows if row != heading and not (row[0].startswith("#") and len(row) != len(heading))]
     places, units = _locate_columns(heading, options)
@@ -73,7 +73,7 @@ def read_csv(path: Path, options: LogOptions) -> list[Recording]:
     ]
 
 
-def _split(text: str, delimiter: str) -> list[list[str]]:
+def split_rows(text: str, delimiter: str) -> list[list[str]]:
     """The rows that are not empty."""
     try:
         table = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -86,7 +86,7 @@ def _find_header(lines: list[str], options: LogOptions) -> tuple[int, str]:
     """The line that names the columns, and its delimiter."""
     nearest: tuple[set[str], list[str]] = (set(), [])
     for (index, line), delimiter in itertools.product(enumerate(lines[:MAX_TITLE_LINES]), ",;\t| "):
-        for row in _split(line[:10_000], delimiter):
+        for row in split_rows(line[:10_000], delimiter):
             found = {match[0] for cell in row if (match := names.recognise(cell, options.columns))}
             found &= set(names.REQUIRED)
             if len(found) == len(names.REQUIRED):
@@ -120,7 +120,7 @@ def _read_titles(lines: list[str], delimiter: str, units: dict[str, str]) -> dic
     figures = {}
     for line in lines:
         match = _FIGURE_IN_TITLE.fullmatch(line.strip(f'{delimiter}" '))
-        pair = match.groups() if match else [cell for row in _split(line, delimiter) for cell in row if cell]
+        pair = match.groups() if match else [cell for row in split_rows(line, delimiter) for cell in row if cell]
         role, unit = (len(pair) == 2 and names.recognise(pair[0], {})) or ("", None)
         if role in names.FIGURES | names.LABELS:
             figures[role] = pair[1]

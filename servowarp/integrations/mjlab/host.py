@@ -7,6 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 import warp as wp
+from mjlab.envs import ManagerBasedRlEnv
 from mjlab.sim import Simulation
 
 from servowarp.actuators.friction_row import stiff_solref
@@ -16,7 +17,11 @@ from servowarp.sim.warp_host import WarpHost
 
 class MjlabHost(WarpHost):
     def __init__(self, mj_model: mujoco.MjModel, model: Any) -> None:
-        self.sim = _simulation_of(model)
+        # mjlab hands an actuator the model alone, but only the `Simulation` can expand a field and capture again.
+        self.sim = _holder(Simulation, "model", model)
+        if self.sim is None:
+            raise ServowarpError("the model belongs to no mjlab Simulation; initialise the scene with sim.model")
+        self.in_environment = _holder(ManagerBasedRlEnv, "sim", self.sim) is not None
         super().__init__(mj_model, self.sim.wp_model, self.sim.wp_data)
 
     def _expand(self, name: str) -> None:
@@ -42,9 +47,7 @@ class MjlabHost(WarpHost):
         self.warp_model.dof_solref.assign(solref)
 
 
-def _simulation_of(model: Any) -> Any:
-    """mjlab hands an actuator the model alone, but only the `Simulation` can expand a field and capture again."""
-    for candidate in gc.get_objects():
-        if issubclass(type(candidate), Simulation) and getattr(candidate, "model", None) is model:
-            return candidate
-    raise ServowarpError("the model belongs to no mjlab Simulation; initialise the scene with sim.model and sim.data")
+def _holder(kind: type, attribute: str, value: Any) -> Any:
+    """The object of this kind that holds `value`, or None."""
+    of_kind = (candidate for candidate in gc.get_objects() if issubclass(type(candidate), kind))
+    return next((candidate for candidate in of_kind if getattr(candidate, attribute, None) is value), None)

@@ -93,10 +93,10 @@ class Rig:
         self._targets = wp.to_torch(drive.targets)
         self._gather: Callable[[], torch.Tensor] | None = None
         self._mask = wp.ones(host.worlds, dtype=wp.bool, device=host.device)
-        self._marker: torch.Tensor | None = None
+        self._next_call_is_idle = False
         self._owned: dict[str, list[int]] = {}
         for group in groups:
-            for name in {*group.actuator.writes, *["dof_armature"] * group.changes_armature}:
+            for name in group.written_fields:
                 if name.startswith("dof_"):
                     self._owned.setdefault(name, []).extend(drive.addresses["dof"][group.columns].tolist())
         self._begin_episodes()
@@ -113,13 +113,9 @@ class Rig:
         mask.fill_(False)
         mask[env_ids] = True
         self._begin_episodes()
-        # After a reset mjlab computes the controls of all worlds once more, with no step to follow. That must
-        # not advance our state. It has just zeroed the targets and sets new ones before a real step, so one
-        # zero is marked by its sign: if the mark is still there, no step follows.
-        worlds = mask.nonzero()
-        if len(worlds):
-            self._marker = self._entity.data.joint_pos_target[int(worlds[0]), self._joint_ids[0]]
-            self._marker.fill_(-0.0)
+        # After a reset an environment computes the controls of all worlds once more, with no step to follow.
+        # That must not advance the delay line.
+        self._next_call_is_idle = self._host.in_environment
 
     def _begin_episodes(self) -> None:
         self.drive.reset(self._mask)
@@ -131,10 +127,9 @@ class Rig:
 
     def step(self) -> None:
         self._check_fields()
-        if self._marker is not None:
-            target, self._marker = float(self._marker), None
-            if str(target) == "-0.0":
-                return
+        if self._next_call_is_idle:
+            self._next_call_is_idle = False
+            return
         if self._gather is None:  # the entity makes its data after its actuators
             self._gather = _columns(self._entity.data.joint_pos_target, self._joint_ids)
         self._owned, self._written = {}, {}  # start-up and reset events have all had their turn

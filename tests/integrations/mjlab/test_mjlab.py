@@ -59,7 +59,11 @@ def test_the_examples_duck_falls():
 
 
 def test_a_lag_is_whole_physics_steps_and_another_worlds_reset_does_not_shorten_it():
-    env = ours(2, delay_min_lag=3, delay_max_lag=3)
+    def aim(env, env_ids):
+        env.scene["robot"].data.joint_pos_target[env_ids] = 0.1
+
+    lagging = BamActuatorCfg(**NOMINAL, delay_min_lag=3, delay_max_lag=3)
+    env = make_env([lagging], 2, aim=EventTermCfg(func=aim, mode="reset"))
     rest(env, 2)
     commands = servo_of(env).rig.drive.feed.command.numpy()
     home, arrived = commands.copy(), []
@@ -177,3 +181,11 @@ def test_without_mujoco_batch_auto_takes_mjwarp_and_says_why(caplog):
     assert sim.health().ok.all() and 0.01 < sag[0] < 0.2 and sag[1] < 1e-6
     with pytest.raises(sw.ServowarpError, match=r"needs MuJoCo 3\.17"):
         sw.Sim(sw.SimConfig(engine="mujoco"))
+
+
+def test_our_own_armature_range_reaches_the_constants():
+    servo = sw.Bam(servo="xl330", armature_scale=(0.5, 2.0))
+    env = make_env([ServoActuatorCfg(target_names_expr=LEGS + HEAD, actuator=servo)], 2)
+    rest(env)
+    armature, lightness = (getattr(env.sim.model, name)[:, -1].numpy() for name in ("dof_armature", "dof_invweight0"))
+    assert np.diff(armature) * np.diff(lightness) < 0

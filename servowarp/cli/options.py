@@ -1,0 +1,22 @@
+"""Turning options into the keys of a config."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from servowarp.errors import ServowarpError
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user gave, so that a config's defaults apply to the rest."""
+    return {name: value for name, value in options.items() if value not in (None, [], {})}
+
+
+def pairs(option: str, items: Iterable[str] | None) -> dict[str, str]:
+    table: dict[str, str] = {}
+    for item in items or ():
+        name, _, value = (part.strip() for part in item.partition("="))
+        if not name or not value:
+            raise ServowarpError(f"{option}: expected NAME=VALUE, got {item!r}")
+        if table.setdefault(name, value) != value:
+            raise ServowarpError(f"{option}: {name} is given twice")
+    return table
