@@ -64,8 +64,9 @@ def beside_peer(name: str, logs: Path, seeds: int) -> None:
         whole = f"{results['seconds']:.1f} s wall, {cpu:.1f} s CPU, load {os.getloadavg()[0]:.1f}"
         print(f"seed {seed}: {errors(results['m6'])}; {whole}" + (", no ensemble" if seed else ""))
         level = next((at for at in results["history"] if at["train_mae_rad"] <= peer["train_mae_rad"]), None)
+        # BAM's search uses one core, so its CPU time is its wall time on an idle machine.
         sooner = level and ", ".join(
-            f"{level[clock]:.2f} s {label} ({last[clock] / level[clock]:.0f} times sooner)"
+            f"{level[clock]:.2f} s {label} ({last['cpu_s'] / level[clock]:.0f} times sooner)"
             for clock, label in (("wall_s", "wall"), ("cpu_s", "CPU"))
         )
         print(f"  BAM's error reached: {sooner or 'never'}", flush=True)

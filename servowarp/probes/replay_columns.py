@@ -33,6 +33,8 @@ def locate_columns(
     spelt = sorted(((names.words(joint), joint) for joint in joints), key=lambda pair: -len(pair[0]))
     candidates = []
     for (index, line), delimiter in itertools.product(enumerate(lines[: from_csv.MAX_TITLE_LINES]), ",;\t| "):
+        if delimiter == " " and any(other in line for other in ",;\t|"):  # then its spaces lie within names
+            continue
         for row in from_csv.split_rows(line[:20_000], delimiter):
             found = [_recognise(cell, spelt, chosen) for cell in row]
             keys = {match[0] for match in found if match}

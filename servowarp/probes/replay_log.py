@@ -76,8 +76,7 @@ def _read_table(
     lines: list[str], joints: Sequence[str], reading: Reading
 ) -> tuple[dict[Key, Column], list[list[str]], list[str]]:
     start, delimiter, columns, remarks = locate_columns(lines, joints, reading.columns)
-    heading, *rows = from_csv.split_rows("\n".join(lines[start:]), delimiter)
-    rows = [row for row in rows if row != heading and not row[0].startswith("#")]
+    heading, rows = from_csv.read_rows(lines[start:], delimiter)
     if rows and not any(map(str.isdigit, "".join(rows[0]))):  # a row of units under the names
         for (_, role), column in columns.items():
             column.unit = names.unit_of(role, "".join(rows[0][column.place : column.place + 1])) or column.unit

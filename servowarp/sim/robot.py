@@ -23,6 +23,8 @@ def load_spec(robot: str | Path) -> mujoco.MjSpec:
     try:
         return mujoco.MjSpec.from_file(str(path))
     except ValueError as error:
+        if "find decoder" in str(error) and path.suffix != ".xml":
+            raise ServowarpError("MuJoCo goes by a file's name; rename it to end in .xml, in lower case") from None
         raise ServowarpError(f"MuJoCo cannot read it: {' '.join(str(error).split())}") from None
 
 

@@ -25,8 +25,6 @@ class Ppo(Settings):
     actor_layers: Layers = (512, 256, 128)
     critic_layers: Layers = (512, 256, 128)
     initial_std: Positive = 1.0
-    log_std: bool = False
-    """Learn the logarithm of the noise, so that it can soon grow or shrink many times over."""
     epochs: Count = 5
     minibatches: Count = 4
     learning_rate: Positive = 1e-3
@@ -61,7 +59,7 @@ class TrainConfig(Settings):
     def load(cls, source: str | Path) -> Self:
         """A preset by name, or a TOML or JSON file. A file's `preset` key names the preset that it changes."""
         if str(source) in presets():
-            return cls(**read_table(PRESETS / f"{source}.toml"))
+            return cls(**_preset(str(source)))
         path = Path(source)
         if not path.suffix and not path.exists():
             raise ServowarpError(f"there is no preset or file {str(source)!r}; {suggest(str(source), presets())}")
@@ -72,7 +70,7 @@ class TrainConfig(Settings):
             preset = table.pop("preset", "recipe")
             if preset not in presets():
                 raise ServowarpError(f"there is no preset {preset!r}; {suggest(str(preset), presets())}")
-            config = cls(**merged(read_table(PRESETS / f"{preset}.toml"), table))
+            config = cls(**merged(_preset(preset), table))
             return config.replace(env=config.env.anchored(path.parent))
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
@@ -85,6 +83,11 @@ class TrainConfig(Settings):
 
 def presets() -> Sequence[str]:
     return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def _preset(name: str) -> dict[str, Any]:
+    table = read_table(PRESETS / f"{name}.toml")
+    return merged(_preset(table.pop("preset")), table) if "preset" in table else table
 
 
 def recorded_config(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,8 +34,7 @@ class ReturnScaledEnv(RslRlEnv):
 def runner_config(ppo: Ppo) -> dict[str, Any]:
     """Our settings in rsl_rl's words."""
     network = {"class_name": "MLPModel", "activation": "elu", "obs_normalization": ppo.normalize_observations}
-    std_type = "log" if ppo.log_std else "scalar"
-    distribution = {"class_name": "GaussianDistribution", "init_std": ppo.initial_std, "std_type": std_type}
+    distribution = {"class_name": "GaussianDistribution", "init_std": ppo.initial_std}
     symmetry = {"data_augmentation_func": mirror_batch, "use_data_augmentation": True}
     return {
         "num_steps_per_env": ppo.rollout_steps,

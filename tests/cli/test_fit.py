@@ -1,5 +1,8 @@
 import json
+import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,3 +84,24 @@ def test_a_mistake_ends_with_status_2_and_a_message(folder, monkeypatch, capsys,
     monkeypatch.chdir(folder)
     assert servowarp(*arguments.split()) == 2
     assert message in capsys.readouterr().err
+
+
+KILL_WHILE_WRITING = """
+import os, signal, sys
+from servowarp.cli import main
+def die(file):
+    os.ftruncate(file, 100)
+    os.kill(os.getpid(), signal.SIGKILL)
+os.fsync = die
+main()
+"""
+
+
+def test_a_fit_killed_while_it_writes_leaves_the_earlier_files_whole(tmp_path):
+    log = Path(__file__).parents[1] / "stored" / "0.1" / "synthetic.csv"
+    command = ["fit", log, "--servo", "xl330", "--model", "m1", "--holdout", "none", "--out", tmp_path / "out"]
+    assert servowarp(*command) == 0
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    killed = subprocess.run([sys.executable, "-c", KILL_WHILE_WRITING, *command, "--seed", "1"], capture_output=True)
+    assert killed.returncode == -signal.SIGKILL and len(before) == 3
+    assert before == {path: path.read_bytes() for path in before}

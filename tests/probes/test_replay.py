@@ -60,6 +60,7 @@ SPELLINGS = {
         {},
     ),
     "lerobot": (table("timestamp,action.hip,action.hip_yaw,state.hip,state.hip_yaw", TIME, TARGET, POSITION), {}),
+    "words": (table(WIDE.replace("_", " ").title(), TIME, TARGET, POSITION), {}),
     "ticks": (
         table(WIDE, TIME, *(2048 + each * 4096 / (2 * np.pi) for each in (TARGET, POSITION))),
         {"angle_unit": "ticks", "ticks_per_turn": 4096, "zero": 2048},
@@ -100,3 +101,8 @@ def test_a_log_that_cannot_be_read_names_the_cause(tmp_path, text, message):
     write(tmp_path, text, "log.csv")
     with pytest.raises(sw.ServowarpError, match=f"log.csv: .*{message}"):
         read_robot_log(tmp_path / "log.csv", JOINTS, Reading())
+
+
+def test_a_spreadsheets_error_is_counted_and_a_comment_is_not(tmp_path):
+    write(tmp_path, table(WIDE, TIME, TARGET, POSITION).replace("\n0.1,", "\n# moved by hand\n#N/A,"), "log.csv")
+    assert read_robot_log(tmp_path / "log.csv", JOINTS, Reading()).masked == {"unreadable time": 1}

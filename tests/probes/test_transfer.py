@@ -19,12 +19,13 @@ def test_a_bundled_policy_walks_under_its_own_actuator(name):
     assert figures["alternating_fraction"] > 0.8 and figures["steps_per_s"] > 2 and figures["flight_fraction"] < 0.2
 
 
-def test_the_bundled_policies_came_from_the_laptop_preset_and_differ_in_the_actuator_alone():
-    configs = {name: TrainConfig.load(DATA / "policies" / name / "config.json") for name in ("pd", "bam")}
-    dumps = {name: [config.model_dump(mode="json")] for name, config in configs.items()}
-    assert {key.split(".")[1] for key in differences(dumps)} == {"actuator", "battery"}
-    preset = TrainConfig.load("laptop").resolved().model_dump(mode="json")
-    assert set(differences({"preset": [preset], "run": dumps["bam"]})) <= {"env.engine", "env.threads"}
+@pytest.mark.parametrize(("name", "preset"), [("bam", "laptop"), ("pd", "laptop_stiff")])
+def test_a_bundled_policy_came_from_its_preset(name, preset):
+    configs = {
+        source: TrainConfig.load(source).resolved() for source in (preset, DATA / "policies" / name / "config.json")
+    }
+    dumps = {str(source): [config.model_dump(mode="json")] for source, config in configs.items()}
+    assert set(differences(dumps)) <= {"env.engine", "env.threads"}
 
 
 def test_a_users_policy_gets_a_row_of_the_matrix_and_the_sweep(servowarp, tmp_path):

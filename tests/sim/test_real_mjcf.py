@@ -4,6 +4,7 @@ import hashlib
 
 import mujoco
 import numpy as np
+import pytest
 
 import servowarp as sw
 from servowarp import probes
@@ -70,3 +71,8 @@ def test_the_so101_runs_under_its_servo_with_its_xml_untouched(real_data):
     assert step["pd"]["steady_error_rad"] < step["bam"]["steady_error_rad"] < 0.05
     assert step["pd"]["latency_s"] < step["bam"]["latency_s"]
     assert before == [hashlib.sha256(path.read_bytes()).digest() for path in files]
+
+
+def test_a_name_that_mujoco_does_not_know_gets_the_mend(tmp_path):
+    with pytest.raises(sw.ServowarpError, match=r"rename it to end in \.xml"):
+        make(write(tmp_path, "<mujoco/>", "ROBOT.XML"))

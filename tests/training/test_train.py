@@ -34,7 +34,6 @@ def test_the_recipe_holds_the_published_figures():
     assert (recipe.iterations, recipe.env.worlds, recipe.env.episode_seconds) == (2000, 4096, 20)
     assert recipe.ppo.model_dump() == {
         **{"rollout_steps": 24, "actor_layers": (512, 256, 128), "critic_layers": (512, 256, 128), "initial_std": 1},
-        "log_std": False,
         **{"epochs": 5, "minibatches": 4, "learning_rate": 1e-3, "target_kl": 0.01, "gamma": 0.99, "gae_lambda": 0.95},
         **{"clip": 0.2, "entropy": 0.01, "value_weight": 1, "clip_value_loss": True, "max_gradient_norm": 1},
         **{"normalize_observations": True, "normalize_returns": False, "symmetry": False, "stagger_episodes": True},

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +27,7 @@ def read_csv(path: Path, options: LogOptions) -> list[Recording]:
     except ServowarpError as error:
         raise NotALog(str(error).removeprefix(f"{path}: ")) from None
     start, delimiter = _find_header(lines, options)
-    heading, *rows = split_rows("\n".join(lines[start:]), delimiter)
-    # Repeated headers and comments go. A full row that starts with "#N/A" is a sample, to be counted.
-    rows = [row for row in rows if row != heading and not (row[0].startswith("#") and len(row) != len(heading))]
+    heading, rows = read_rows(lines[start:], delimiter)
     places, units = _locate_columns(heading, options)
     if rows and not any(map(str.isdigit, "".join(rows[0]))):  # a row of units under the names
         for role, place in places.items():
@@ -80,6 +79,14 @@ def split_rows(text: str, delimiter: str) -> list[list[str]]:
         return [stripped for row in table if any(stripped := [cell.strip() for cell in row])]
     except csv.Error as error:
         raise NotALog(f"not valid CSV: {error}") from None
+
+
+def read_rows(lines: Sequence[str], delimiter: str) -> tuple[list[str], list[list[str]]]:
+    """The header and its rows. Repeated headers and comments go; a full row that starts with "#N/A" is a sample."""
+    heading, *rows = split_rows("\n".join(lines), delimiter)
+    return heading, [
+        row for row in rows if row != heading and not (row[0].startswith("#") and len(row) != len(heading))
+    ]
 
 
 def _find_header(lines: list[str], options: LogOptions) -> tuple[int, str]:

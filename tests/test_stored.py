@@ -1,0 +1,80 @@
+"""Files as release 0.1 wrote them. Later releases must read them whole: add samples, and never change one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import servowarp as sw
+from servowarp import probes
+from servowarp.envs import Policy
+from servowarp.identification import ScoreConfig, score
+from servowarp.training import TrainConfig, compare, export, train
+
+STORED = Path(__file__).parent / "stored" / "0.1"
+
+
+def read(name):
+    return json.loads((STORED / name).read_text("utf-8"))
+
+
+def holds(whole, part):
+    """Everything in `part` is in `whole`, which may have gained keys."""
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+def test_a_parameter_file():
+    assert holds(sw.load_servo(STORED / "params.json").model_dump(mode="json"), read("params.json"))
+
+
+def test_a_simulations_config():
+    sim = sw.Sim(sw.SimConfig.load(STORED / "sim.toml"))
+    sim.step(sim.home)
+    assert (sim.worlds, sim.substeps, len(sim.drive.plan.groups), sim.feet.in_contact.shape) == (2, 5, 4, (2, 2))
+    volts = sim.readouts.voltage.numpy()[:, sim.joint_names.index("left_knee")]
+    assert ((volts > 6) & (volts < 8.2)).all()
+
+
+@pytest.mark.parametrize("name", ["synthetic.json", "synthetic.csv"])
+def test_a_bench_log(name):
+    found = score(ScoreConfig(logs=STORED / name, servo="xl330", model="m1")).results
+    assert found["m1"]["mae_rad"] < 0.003 and not found["skipped"]  # its noise
+
+
+def test_a_probes_result_repeats_its_run():
+    stored = read("result.json")
+    again = probes.home(config=STORED / "result.json")
+    assert holds(again.config, stored["config"])
+    fall_times = (results["bam"]["still"]["mean_fall_time_s"] for results in (again.results, stored["results"]))
+    assert next(fall_times) == pytest.approx(next(fall_times), abs=0.04)
+
+
+def test_a_run_is_compared_exported_and_resumed(tmp_path):
+    run = Path(shutil.copytree(STORED / "run", tmp_path / "run"))
+    assert compare({"old": run}).results["sides"]["old"]["iterations"] == [2]
+    export(run, tmp_path / "again.onnx")
+    observations = np.random.default_rng(0).normal(size=(3, 61))
+    np.testing.assert_allclose(Policy(tmp_path / "again.onnx")(observations), Policy(run)(observations), atol=1e-6)
+    config = TrainConfig.load(run / "config.json")
+    assert holds(config.model_dump(mode="json"), read("run/config.json")["config"])
+    assert train(config.replace(iterations=3), run, resume=True).iterations == 3
+
+
+def test_a_trainings_config():
+    config = TrainConfig.load(STORED / "train.toml")
+    assert (config.iterations, config.env.gate, config.ppo.actor_layers) == (2, "found", (4,))
+
+
+@pytest.mark.parametrize("name", ["params.json", "result.json", "run/config.json"])
+def test_a_later_format_is_refused_not_misread(tmp_path, name):
+    path = tmp_path / "later.json"
+    path.write_text(json.dumps(read(name) | {"format": 2}))
+    load = {"params.json": sw.load_servo, "result.json": lambda path: probes.home(config=path)}
+    with pytest.raises(sw.ServowarpError, match="format"):
+        load.get(name, TrainConfig.load)(path)
