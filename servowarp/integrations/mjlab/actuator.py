@@ -1,5 +1,7 @@
 """What mjlab sees: one `Actuator` per config. An entity's actuators share one `Rig`, which does the work."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import mujoco
@@ -44,7 +46,10 @@ class ServoActuator(Actuator):
         super().initialize(mj_model, model, data, device)
         if self._leads:
             self.rig.start(mj_model, model)
-        self._ctrl = self.rig.ctrl_reader(self.global_ctrl_ids)
+
+    @cached_property
+    def _ctrl(self) -> Callable[[], torch.Tensor]:
+        return self.rig.ctrl_reader(self.global_ctrl_ids)
 
     def _init_delay_buffer(self, num_envs: int, device: str) -> None:
         """The delay line is part of our first kernel."""

@@ -13,6 +13,7 @@ from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.drive import Drive
 from servowarp.actuators.groups import prepare
 from servowarp.errors import ServowarpError
+from servowarp.integrations.mjlab import ports
 from servowarp.integrations.mjlab.held_lag import HeldLag
 from servowarp.integrations.mjlab.host import MjlabHost
 
@@ -90,8 +91,7 @@ class Rig:
                 member.held_lag = HeldLag(cfg, drive, [self.joint_names.index(name) for name in member.joints])
         self._held_lags = [member.held_lag for member in self._members if member.held_lag]
         self._joint_ids = sorted(joint for member in self._members for joint in member.joint_ids)
-        self._targets = wp.to_torch(drive.targets)
-        self._gather: Callable[[], torch.Tensor] | None = None
+        self._copy_targets: Callable[[], Any] | None = None
         self._mask = wp.ones(host.worlds, dtype=wp.bool, device=host.device)
         self._next_call_is_idle = False
         self._owned: dict[str, list[int]] = {}
@@ -102,10 +102,7 @@ class Rig:
         self._begin_episodes()
 
     def ctrl_reader(self, ids: torch.Tensor) -> Callable[[], torch.Tensor]:
-        """mjlab writes back what `compute` returns, and torch wants a copy for that."""
-        columns = _columns(wp.to_torch(self._host.data("ctrl")), ids.tolist())
-        copy = columns().clone()
-        return lambda: copy.copy_(columns())
+        return ports.ctrl_reader(wp.to_torch(self._host.data("ctrl")), ids.tolist(), self._entity.data)
 
     def reset(self, env_ids: torch.Tensor | slice) -> None:
         self._check_fields()
@@ -130,10 +127,11 @@ class Rig:
         if self._next_call_is_idle:
             self._next_call_is_idle = False
             return
-        if self._gather is None:  # the entity makes its data after its actuators
-            self._gather = _columns(self._entity.data.joint_pos_target, self._joint_ids)
-        self._owned, self._written = {}, {}  # start-up and reset events have all had their turn
-        self._targets.copy_(self._gather())
+        if self._copy_targets is None:  # the entity makes its data after its actuators
+            targets = self._entity.data.joint_pos_target
+            self._copy_targets = ports.target_copier(targets, self._joint_ids, wp.to_torch(self.drive.targets))
+            self._owned, self._written = {}, {}  # start-up and reset events have all had their turn
+        self._copy_targets()
         for held_lag in self._held_lags:
             held_lag.step()
         self.drive.step()
@@ -151,12 +149,3 @@ class Rig:
                     f"an event randomises {name} on a servo's joint, which the servo overwrites; leave those joints "
                     "out of the event, and use the config's friction_scale, gain_scale or armature_scale"
                 )
-
-
-def _columns(tensor: torch.Tensor, ids: list[int]) -> Callable[[], torch.Tensor]:
-    """A reader of some columns: a plain view where they are side by side, as they mostly are."""
-    if ids == list(range(ids[0], ids[0] + len(ids))):
-        view = tensor[:, ids[0] : ids[0] + len(ids)]
-        return lambda: view
-    index = torch.tensor(ids, device=tensor.device)
-    return lambda: tensor.index_select(1, index)
