@@ -1,10 +1,12 @@
 """In mjlab: where we equal BAM 1.0.2, and the size of each intended difference. Run it with `.venv-oldest`."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 from examples.mjlab_task import fall_times
-from tests.integrations.mjlab.pair import RECIPE, actuate, in_lockstep, ours, theirs
+from tests.integrations.mjlab.pair import RECIPE, in_lockstep, ours, theirs
 
 WORLDS, STEPS, SETTLED = 8, 100, 3
 
@@ -34,14 +36,8 @@ def main() -> None:
     drops = 7.4 - in_lockstep(ours(WORLDS, **sag), theirs(WORLDS, **sag), STEPS)["voltage"][SETTLED:]
     print(f"mean sag over 0.1 Ω: ours {drops[:, 0].mean():.3f} V, BAM {drops[:, 1].mean():.3f} V")
 
-    for name, make in (("ours", ours), ("BAM", theirs)):
-        env, arrival = make(1, delay_min_lag=4, delay_max_lag=4), []
-        for _ in range(8):
-            actuate(env, 0.3)
-            arrival.append(bool(env.sim.data.ctrl[:].min() > 0.1))
-        print(f"{name}: under a lag of 4, an episode's first target arrives at step {arrival.index(True)}")
-
-    for name, make in (("ours", ours), ("BAM", theirs)):
+    from_zero = partial(theirs, start_at_home=False)
+    for name, make in (("ours", ours), ("BAM", theirs), ("BAM, its delay buffer starting at 0 rad", from_zero)):
         times = fall_times(make(64, **RECIPE)).numpy()
         print(f"{name}: {np.isfinite(times).sum()} of 64 fell, after {times.mean():.3f} s (sd {times.std(ddof=1):.3f})")
 

@@ -30,9 +30,17 @@ def ours(worlds, **options):
     return make_env([BamActuatorCfg(**NOMINAL | options)], worlds)
 
 
-def theirs(worlds, **options):
-    start_up = EventTermCfg(func=bam.mjlab.bam_init, mode="startup")
-    return make_env([bam.mjlab.BamActuatorCfg(**NOMINAL | options)], worlds, bam_init=start_up)
+def aim_at_home(env, env_ids):
+    robot = env.scene["robot"].data
+    robot.joint_pos_target[env_ids] = robot.default_joint_pos[env_ids]
+
+
+def theirs(worlds, start_at_home=True, **options):
+    """A reset zeroes mjlab's targets and fills its delay buffer with them, unless an event sets others."""
+    events = {"bam_init": EventTermCfg(func=bam.mjlab.bam_init, mode="startup")}
+    if start_at_home:
+        events["aim"] = EventTermCfg(func=aim_at_home, mode="reset")
+    return make_env([bam.mjlab.BamActuatorCfg(**NOMINAL | options)], worlds, **events)
 
 
 def servo_of(env):

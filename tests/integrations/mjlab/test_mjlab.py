@@ -50,7 +50,8 @@ def test_sag_by_torque_is_bams_sag_with_another_gain():
 
 
 def test_the_duck_falls_as_soon_as_under_bam():
-    our_times, their_times = (mjlab_task.fall_times(make(16, **RECIPE)) for make in (ours, theirs))
+    one_battery = RECIPE | {"vin_range": None}  # or the two sides' draws would differ by more than they do
+    our_times, their_times = (mjlab_task.fall_times(make(16, **one_battery)) for make in (ours, theirs))
     assert float(our_times.mean()) == pytest.approx(float(their_times.mean()), rel=0.05)
 
 
