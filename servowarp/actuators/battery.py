@@ -7,6 +7,8 @@ from pydantic import model_validator
 from servowarp.actuators.ranges import NonNegativeRanged, PositiveRanged, Range, as_range
 from servowarp.settings import Positive, Settings
 
+_MAX_VOLTAGE = 1000
+
 
 class Battery(Settings):
     """`V = max(voltage - drop, min_voltage)`, with the drop from the previous physics step's load.
@@ -27,6 +29,8 @@ class Battery(Settings):
     def _check(self) -> Self:
         if as_range(self.drop_gain).high > 0 and as_range(self.resistance).high > 0:
             raise ValueError("drop_gain and resistance are two models of one sag; give only one")
+        if self.voltage is not None and as_range(self.voltage).high > _MAX_VOLTAGE:
+            raise ValueError(f"voltage is in volts, and at most {_MAX_VOLTAGE}")
         if self.voltage is not None and as_range(self.voltage).low < self.min_voltage:
             raise ValueError(f"min_voltage ({self.min_voltage:g}) is above the lowest voltage; lower it")
         for name in ("voltage", "drop_gain", "resistance"):

@@ -186,7 +186,10 @@ def load_servo(source: str | Path | Servo, model: str | None = None) -> Servo:
         servo = source
     elif Path(source).suffix or Path(source).exists():
         with naming(source):
-            servo = Servo(**read_table(Path(source)))
+            table = None if Path(source).is_dir() else read_table(Path(source))
+            if table is None or "experiment" in table:
+                raise ServowarpError("not a parameter file; give the params.json that `servowarp fit` wrote")
+            servo = Servo(**table)
     else:
         raise ServowarpError(f"{str(source)!r} is no bundled servo or file; {suggest(str(source), bundled)}")
     if model not in (None, servo.model):

@@ -46,5 +46,5 @@ class ServoConfig(ActuatorConfig):
         servo = load_servo(self.servo, self.model)
         kp = self.firmware_kp or servo.firmware.kp
         if kp is None:
-            raise ServowarpError(f"{servo.actuator} has no usual gain; give `firmware_kp`")
+            raise ServowarpError(f"{servo.actuator} has no usual gain; give `firmware_kp` in its config")
         return servo, kp

@@ -12,6 +12,7 @@ from servowarp.errors import ServowarpError
 def evaluate(
     policy: Annotated[str | None, Argument(help="A run's folder, an ONNX file, or bam or pd. [default: bam]")] = None,
     actuator: Annotated[str | None, Option(help="A name or a TOML file. [default: the one it was trained on]")] = None,
+    servo: Annotated[str | None, Option(help="A bundled servo or a parameter file, for bam.")] = None,
     config: Annotated[Path | None, Option(help="A simulation's TOML file, or a result.json to repeat.")] = None,
     command: Annotated[
         tuple[float, float, float] | None, Option(metavar="X Y YAW", help="m/s, m/s and rad/s. [default: 0.3 0 0]")
@@ -37,7 +38,9 @@ def evaluate(
     options |= {"command": None} if random_commands else {}
     make_folder(out)
     with progress_bar() as progress:
-        result = training.evaluate(policy, actuator, config, video=video, viewer=viewer, progress=progress, **options)
+        result = training.evaluate(
+            policy, actuator, config, servo=servo, video=video, viewer=viewer, progress=progress, **options
+        )
     publish(result, out)
     if video:
         print(f"Wrote {video}")

@@ -101,7 +101,7 @@ def _mp4(path: Path, frame_seconds: float) -> Iterator[Callable[[np.ndarray], No
     try:
         import imageio_ffmpeg
     except ImportError:
-        raise ServowarpError("MP4 needs an encoder: pip install 'servowarp[video]', or name a .gif") from None
+        raise ServowarpError("MP4 needs an encoder: install servowarp's `video` extra, or name a .gif") from None
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "draft.mp4"
         with contextlib.closing(imageio_ffmpeg.write_frames(draft, _SIZES[".mp4"], fps=1 / frame_seconds)) as writer:

@@ -72,7 +72,9 @@ class Policy:
 
 def _open(path: Path) -> onnxruntime.InferenceSession:
     if not path.is_file():
-        hint = "give an ONNX file or a run's folder" if path.suffix else suggest(path.name, BUNDLED_POLICIES)
+        hint = "give an ONNX file or a run's folder"
+        if not path.suffix and path.parent == Path.cwd().resolve():  # a bare name
+            hint = suggest(path.name, BUNDLED_POLICIES)
         raise ServowarpError(f"no such policy; {hint}")
     if path.suffix in (".pt", ".pth"):
         raise ServowarpError("this is a torch file; `servowarp export` makes ONNX of a checkpoint")

@@ -44,7 +44,7 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
     try:
         figures, kp = config.load()
     except ServowarpError as error:
-        raise ServowarpError(str(error).replace("`firmware_kp`", "--kp")) from None
+        raise ServowarpError(str(error).replace("`firmware_kp` in its config", "--kp")) from None
     voltage = given.voltage or figures.firmware.voltage
     load = given.load or USUAL_LOAD * figures.stall_torque(voltage)
     if given.native == "dcmotor" and not has_dcmotor():

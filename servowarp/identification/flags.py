@@ -79,7 +79,8 @@ def design_flags(logs: Sequence[Log]) -> Iterator[Flag]:
 def mismatch_flags(logs: Sequence[Log], servo: Servo) -> Iterator[Flag]:
     """Headers that disagree with the servo that the logs are run against."""
     if others := {log.servo for log in logs if log.servo and log.servo.lower() != servo.actuator.lower()}:
-        yield flag("other_servo", [], f"some logs name the servo {', '.join(sorted(others))}, not {servo.actuator}")
+        count = f"{sum(log.servo in others for log in logs)} of the {len(logs)} logs"
+        yield flag("other_servo", [], f"{count} name the servo {', '.join(sorted(others))}, not {servo.actuator}")
     firmware = servo.firmware
     gains = {log.velocity_gain for log in logs} - {None, firmware.velocity_gain}
     if gains and firmware.control == "current":

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.actuators.servo import Firmware, bundled_firmware
+from servowarp.actuators.servo import Firmware, bundled_firmware, bundled_servos, load_servo
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
 from servowarp.identification.config import FitConfig
 from servowarp.identification.logs import Log
 from servowarp.identification.search import CONTAINS, lineage
 from servowarp.identification.space import FIRMWARE, Space, check_names, default_parameters, with_bounds
+
+_MOST_LOAD = 20  # times the stall torque: centimetres or grams give 100 or 1,000 times a real rig's
 
 
 def wanted_models(config: FitConfig) -> list[str]:
@@ -39,6 +41,7 @@ def resolve(config: FitConfig, logs: Sequence[Log]) -> FitConfig:
     """The config with its whole firmware spelt out, and every firmware figure that is fitted in `free`."""
     known = known_firmware(config)
     name = config.servo.lower() if config.servo.lower() in bundled_firmware() else config.servo
+    _refuse_impossible_load(name, logs)
     free = {*config.free, *config.bound}
     if "error_gain" not in known:
         free |= {"error_gain_ratio"}
@@ -59,6 +62,17 @@ def resolve(config: FitConfig, logs: Sequence[Log]) -> FitConfig:
         firmware=Firmware(**guessed | known).model_dump(exclude_none=True),
         free=[figure for figure in FIRMWARE if figure in free and figure not in config.fix],
     )
+
+
+def _refuse_impossible_load(name: str, logs: Sequence[Log]) -> None:
+    if name not in bundled_servos():
+        return
+    servo, rig = load_servo(name), max((log.rig for log in logs), key=lambda rig: rig.load)
+    if (times := rig.load / servo.stall_torque(servo.firmware.voltage)) > _MOST_LOAD:
+        raise ServowarpError(
+            f"{rig.mass:g} kg at {rig.length:g} m is {times:.0f} times the stall torque of the {name}; "
+            "check --servo, and that the mass is in kg and the length in m"
+        )
 
 
 def model_spaces(config: FitConfig, logs: Sequence[Log]) -> dict[str, Space]:

@@ -43,6 +43,8 @@ def report(result: Result) -> list[Block]:
     if results.get("interrupted"):
         blocks.append(Note("the fit was interrupted: this is the best so far, and any ensemble is short", True))
     if result.experiment == "fit":
+        if "pd" in results and results["pd"]["train_mae_rad"] < results[results["best_model"]]["train_mae_rad"]:
+            blocks.append(Note("a plain PD explains these logs better; check the servo's name and the units", True))
         blocks += [_ranking(result), _parameters(results)]
     else:
         rows = [(label, _mrad(results[label]["mae_rad"])) for label in results["logs"][0]["mae_rad"]]

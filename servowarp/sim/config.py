@@ -16,7 +16,7 @@ from servowarp.files import DATA, naming, read_table
 from servowarp.settings import Integer, Positive, Settings
 from servowarp.sim.feet import Feet
 from servowarp.sim.randomize import Randomize
-from servowarp.sim.robot import BUNDLED_ROBOTS
+from servowarp.sim.robot import BUNDLED_ROBOTS, load_spec
 
 MAX_WORLDS = 262_144
 MAX_SUBSTEPS = 1_000
@@ -103,6 +103,8 @@ class SimConfig(Settings):
                     preset, fields = {}, {}
                 fields = fields | {"servo": servo, "model": None}
             elif "servo" not in fields and config_class.model_fields["servo"].is_required():
+                with naming(self.robot):
+                    load_spec(self.robot)  # a robot that cannot be read is the likelier mistake
                 raise ServowarpError(
                     f"actuator {self.actuator!r} needs a servo on this robot: pass --servo NAME, or write an "
                     f'[[actuator]] table with type = "{self.actuator}" and servo = "NAME"'

@@ -36,4 +36,4 @@ def __getattr__(name: str) -> Any:
         missing = str(error.name).partition(".")[0]
         if missing not in _EXTRA:
             raise
-        raise ServowarpError(f"{name} needs {missing}: pip install 'servowarp[train]'") from None
+        raise ServowarpError(f"{name} needs {missing}: in servowarp's folder, pip install '.[train]'") from None

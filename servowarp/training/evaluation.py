@@ -33,6 +33,7 @@ def evaluate(
     actuator: Choice | None = None,
     config: SimConfig | str | Path | None = None,
     *,
+    servo: str | None = None,
     video: str | Path | None = None,
     viewer: bool = False,
     progress: Progress = silent,
@@ -47,13 +48,15 @@ def evaluate(
     own |= {} if policy is None else {"policy": str(policy)}
     settings = Evaluation(**read_earlier_run(config).get("probes", {}).get("eval", {}) | own)
     loaded = Policy(settings.policy)
+    if servo is not None and actuator is None:
+        actuator = "bam"
     if config is None:
         config = _trained_on(loaded).replace(worlds=1 if viewer else EPISODES)
         if actuator is not None:  # it brings its own battery
             config = SimConfig(
                 **{key: getattr(config, key) for key in config.model_fields_set - {"actuator", "battery"}}
             )
-    setups = make_setups([actuator] if actuator else None, config, **options)
+    setups = make_setups([actuator] if actuator else None, config, servo, **options)
     if len(setups) != 1:
         raise ServowarpError("eval takes one actuator: name it with --actuator, or use `servowarp probe transfer`")
     ((label, setup),) = setups.items()

@@ -125,7 +125,7 @@ def _on_cluster(runs: Mapping[Path, dict[str, Any]], address: str) -> Outcomes:
     try:
         import distributed
     except ImportError:
-        raise ServowarpError("a Dask cluster needs: pip install 'servowarp[dask]'") from None
+        raise ServowarpError("a Dask cluster needs Dask: in servowarp's folder, pip install '.[dask]'") from None
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

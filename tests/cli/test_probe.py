@@ -1,11 +1,13 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.robots import chain, write
 
+STORED = Path(__file__).parents[1] / "stored" / "0.1"
 QUICK = ["--worlds", "2", "--engine", "mujoco"]
 
 
@@ -79,3 +81,26 @@ def test_help_needs_nothing_heavy():
         "import sys, servowarp.cli; print(*sorted({'warp', 'mujoco', 'numpy', 'pydantic', 'torch'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["probe", "--robot", "gone.xml"], "gone.xml: no such robot file"),
+        (["probe", "--servo", "."], "give the params.json"),
+        (["probe", "--servo", STORED / "result.json"], "give the params.json"),
+        (["probe", "--config", "millivolts.toml"], "voltage is in volts"),
+        (["eval", "runs/bam"], "give an ONNX file or a run's folder"),
+        (["fit", STORED / "synthetic.csv", "--servo", "xl330", "--holdout", "none", "--mass", 90], "mass is in kg"),
+    ],
+)
+def test_a_newcomers_mistake_is_named_for_what_it_is(servowarp, tmp_path, arguments, message):
+    write(tmp_path, "[battery]\nvoltage = 7400", "millivolts.toml")
+    status, _, errors = servowarp(*arguments)
+    assert status == 2 and message in errors
+
+
+def test_eval_puts_a_fitted_servo_in_the_ducks_recipe(servowarp, tmp_path):
+    assert servowarp("eval", "--servo", STORED / "params.json", "--worlds", 1, "--duration", 0.1)[0] == 0
+    (group,) = saved(tmp_path / "runs/eval")["config"]["setups"]["bam"]["actuator"]
+    assert (group["servo"]["model"], group["firmware_kp"], group["delay"]) == ("m1", 200, [0.015, 0.03])

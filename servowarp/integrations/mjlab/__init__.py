@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("mjlab") is None:
-    raise ModuleNotFoundError('servowarp.integrations.mjlab needs mjlab; install "servowarp[mjlab]"', name="mjlab")
+    raise ModuleNotFoundError("servowarp.integrations.mjlab needs mjlab: pip install mjlab", name="mjlab")
 
 from servowarp.integrations.mjlab.actuator import ServoActuator
 from servowarp.integrations.mjlab.config import BamActuatorCfg, ServoActuatorCfg
