@@ -112,9 +112,9 @@ class Space:
         self.model = model
         self.free = {name: parameters[name] for name in own if name not in fixed}
         self.fixed = {name: fixed[name] for name in own if name in fixed}
-        kind: dict[str, Any] = {"actuator": actuator, "firmware": firmware, "model": model}
-        highest = {name: parameter.high for name, parameter in self.free.items()}
-        self._template = Servo(**kind | highest | self.fixed)
+        fields: dict[str, Any] = {"actuator": actuator, "firmware": firmware, "model": model}
+        fields |= {name: parameter.high for name, parameter in self.free.items()} | self.fixed
+        self._template = Servo(**fields)
         self._parameters = parameters
         self.low, self.high, self._usual_low, self._usual_high = (
             np.array([[p.encode(edge) for edge in (p.low, p.high, *p.usual)] for p in self.free.values()])

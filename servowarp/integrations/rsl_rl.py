@@ -69,7 +69,6 @@ def mirror_batch(
 ) -> tuple[TensorDict | None, torch.Tensor | None]:
     """The `data_augmentation_func` of rsl_rl's symmetry extension."""
     if obs is not None:
-        obs = TensorDict(
-            {name: env.with_mirror(str(name), values) for name, values in obs.items()}, batch_size=[2 * len(obs)]
-        )
+        groups: dict[str, Any] = obs.to_dict()
+        obs = TensorDict({name: env.with_mirror(name, rows) for name, rows in groups.items()}, [2 * len(obs)])
     return obs, None if actions is None else env.with_mirror("action", actions)
