@@ -89,10 +89,11 @@ class MjwarpEngine(WarpHost):
     def flag_trouble(self, status: wp.array) -> None:
         data = self.warp_data
         if hasattr(data, "overflow"):
-            bits = {flag.name: flag.value for flag in mjw.OverflowType}
-            blown_up = bits.pop("BADQACC", 0)
+            # Before the bits had public names, each of them meant a loss.
+            bits = {flag.name: flag.value for flag in getattr(mjw, "OverflowType", ())}
+            blown_up = bits.get("BADQACC", 0)
             # An iteration limit is the model's own choice of accuracy, and loses no constraint.
-            lost = sum(value for name, value in bits.items() if "ITERATIONS" not in name)
+            lost = ~(blown_up | sum(value for name, value in bits.items() if "ITERATIONS" in name))
             wp.launch(_flag_bits, self.worlds, [data.overflow, lost, blown_up, status], device=self.device)
         else:
             counts = [data.nefc, data.njmax, data.nacon, data.naconmax, status]
