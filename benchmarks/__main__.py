@@ -5,9 +5,8 @@ import os
 import subprocess
 import sys
 
-import warp as wp
-
 from benchmarks.peers import ROOT, python_of
+from servowarp.sim.engine import choose_engine
 
 USUAL = ("peers", "engine", "env_step", "memory", "commands", "fit", "gpu")
 ON_REQUEST = ("mjlab_parity", "fit_in_sim", "fit_scaling", "fit_coverage", "soak")
@@ -24,7 +23,7 @@ def main() -> None:
         print(f"\n== {name}", flush=True)
         if name in ON_REAL_LOGS and "SERVOWARP_REAL_DATA" not in os.environ:
             print("not measured: set SERVOWARP_REAL_DATA, as docs/performance.md says")
-        elif name == "gpu" and not wp.is_cuda_available():
+        elif name == "gpu" and choose_engine("auto")[0] != "mjwarp":
             print("not measured: there is no CUDA GPU")
         else:
             python = python_of("oldest") if name == "mjlab_parity" else sys.executable

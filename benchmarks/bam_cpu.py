@@ -1,10 +1,9 @@
 """BAM 1.0.2's CPU controller on plain MuJoCo, one process for each core. Run it with the Python of `.venv-peer`.
 
-It prints physics steps per second for each round, as JSON. That controller has no delay, so it does a little less.
+It prints physics steps per second. That controller has no delay, so it does a little less.
 """
 
 import argparse
-import json
 import multiprocessing
 import os
 import time
@@ -38,15 +37,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="the prepared Microduck, as MJB")
     parser.add_argument("worlds", type=int)
-    parser.add_argument("rounds", type=int)
     options = parser.parse_args()
-    rows, cores, rates = offsets(options.worlds), os.cpu_count() or 1, []
+    rows, cores = offsets(options.worlds), os.cpu_count() or 1
     with multiprocessing.Pool(cores) as pool:
-        for _ in range(options.rounds):
+        for some in (rows[:, : 2 * cores], rows):  # the first pass warms up
             started = time.perf_counter()
-            pool.starmap(work, [(options.model, part) for part in np.array_split(rows, cores, axis=1)])
-            rates.append(options.worlds * len(rows) * SUBSTEPS / (time.perf_counter() - started))
-    print(json.dumps(rates))
+            pool.starmap(work, [(options.model, part) for part in np.array_split(some, cores, axis=1)])
+        print(options.worlds * len(rows) * SUBSTEPS / (time.perf_counter() - started))
 
 
 if __name__ == "__main__":

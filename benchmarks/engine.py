@@ -127,8 +127,8 @@ def main() -> None:
     parser.add_argument("--engine", choices=["mujoco", "mjwarp"])
     only = parser.parse_args().engine
     for engine, worlds, steps, rounds in (
-        ("mujoco", 64, CONTROL_STEPS, 21),
-        ("mujoco", 1024, CONTROL_STEPS, 5),
+        ("mujoco", 64, CONTROL_STEPS, 61),
+        ("mujoco", 1024, CONTROL_STEPS, 15),
         ("mjwarp", 64, CONTROL_STEPS, 7),
         ("mjwarp", 1024, 5, 5),
     ):

@@ -1,5 +1,7 @@
 """Resident memory against the number of worlds, each size in a process of its own. For Linux."""
 
+import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -9,6 +11,8 @@ import servowarp as sw
 
 
 def resident_mib() -> float:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would hide what is allocated next
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 

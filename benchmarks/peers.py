@@ -9,7 +9,7 @@ from pathlib import Path
 import mujoco
 
 from benchmarks.engine import Ours
-from benchmarks.timing import in_turns, spread
+from benchmarks.timing import in_turns, ratios, spread
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -25,19 +25,25 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         rates_file, model_file = Path(scratch, "mjlab.json"), Path(scratch, "microduck.mjb")
         subprocess.run([python_of("oldest"), "-m", "benchmarks.mjlab_cost", "--out", rates_file], check=True, cwd=ROOT)
-        for worlds, rounds in ((64, 9), (1024, 3)):
-            ours = Ours("mujoco", worlds)
-            mujoco.mj_saveModel(ours.sim.model, str(model_file))
-            command = [python_of("peer"), "-m", "benchmarks.bam_cpu", model_file, str(worlds), str(rounds)]
-            peers = {
-                "mjlab 1.3 with BAM": json.loads(rates_file.read_text())[str(worlds)],
-                "BAM's CPU controller": json.loads(subprocess.check_output(command, cwd=ROOT)),
-            }
-            rates = [ours.physics_steps / taken for taken in in_turns({"ours": ours.time}, rounds)["ours"]]
-            print(f"{worlds} worlds, physics steps/s: ours on mujoco {spread(rates, ',.0f')}")
-            for name, theirs in peers.items():
-                times = statistics.median(rates) / statistics.median(theirs)
-                print(f"  {name}: {spread(theirs, ',.0f')}; ours is {times:.1f} times that")
+        for worlds, rounds in ((64, 7), (1024, 5)):
+            beside_peers(worlds, rounds, json.loads(rates_file.read_text())[str(worlds)], model_file)
+
+
+def beside_peers(worlds: int, rounds: int, in_mjlab: list[float], model_file: Path) -> None:
+    ours = Ours("mujoco", worlds)
+    mujoco.mj_saveModel(ours.sim.model, str(model_file))
+    command = [python_of("peer"), "-m", "benchmarks.bam_cpu", model_file, str(worlds)]
+    contenders = {
+        "ours": lambda: ours.physics_steps / ours.time(),
+        "controller": lambda: float(subprocess.check_output(command, cwd=ROOT)),
+    }
+    rates = in_turns(contenders, rounds)
+    print(f"{worlds} worlds, physics steps/s: ours on mujoco {spread(rates['ours'], ',.0f')}")
+    for name, theirs, times in (
+        ("mjlab 1.3 with BAM", in_mjlab, [rate / statistics.median(in_mjlab) for rate in rates["ours"]]),
+        ("BAM's CPU controller", rates["controller"], ratios(rates["ours"], rates["controller"])),
+    ):
+        print(f"  {name}: {spread(theirs, ',.0f')}; ours is {spread(times)} times that")
 
 
 if __name__ == "__main__":
