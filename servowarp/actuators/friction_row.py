@@ -7,7 +7,8 @@ import warp as wp
 from servowarp.actuators.kernels import Real
 from servowarp.errors import ServowarpError
 
-_IMPEDANCE = (0.99, 0.9999, 0.001, 0.5, 2.0)
+IMPEDANCE = 0.99  # the share of the stopping torque that the row applies
+_SOLIMP = (IMPEDANCE, 0.9999, 0.001, 0.5, 2.0)
 
 
 def stiff_solref(timestep: float) -> tuple[float, float]:
@@ -16,7 +17,7 @@ def stiff_solref(timestep: float) -> tuple[float, float]:
 
 
 def stiffen(joint: mujoco.MjsJoint, timestep: float) -> None:
-    joint.solref_friction, joint.solimp_friction = stiff_solref(timestep), _IMPEDANCE
+    joint.solref_friction, joint.solimp_friction = stiff_solref(timestep), _SOLIMP
 
 
 def row_constants(model: mujoco.MjModel, dofs: np.ndarray) -> np.ndarray:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     Reals: TypeAlias = Any
     Reals1D: TypeAlias = Any
     Reals3D: TypeAlias = Any
+    Floats: TypeAlias = Any
+    Floats1D: TypeAlias = Any
     Ints: TypeAlias = Any
     Ints1D: TypeAlias = Any
     Flags: TypeAlias = Any
@@ -31,6 +33,8 @@ else:
     Reals = wp.array2d(dtype=Any)  # (worlds, n)
     Reals1D = wp.array(dtype=Any)
     Reals3D = wp.array3d(dtype=Any)
+    Floats = wp.array2d(dtype=wp.float32)  # on either engine
+    Floats1D = wp.array(dtype=wp.float32)
     Ints = wp.array2d(dtype=wp.int32)
     Ints1D = wp.array(dtype=wp.int32)
     Flags = wp.array2d(dtype=wp.bool)
@@ -90,6 +94,11 @@ def bind_worlds(
 def natural(index: int) -> int:
     """An index that the compiler knows is not negative. That spares each array access a test for wrap-around."""
     return index & 0x7FFFFFFF
+
+
+@wp.func
+def vector_at(values: Reals, world: int, at: int) -> wp.vec3:
+    return wp.vec3(float(values[world, at]), float(values[world, at + 1]), float(values[world, at + 2]))
 
 
 def can_capture(device: Any) -> bool:

@@ -1,16 +1,12 @@
 """The one place where an action becomes a joint target."""
 
-from typing import Any
-
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Reals, Reals1D, kernel
+from servowarp.actuators.kernels import Floats, Reals, Reals1D, kernel
 from servowarp.envs.task import EnvConfig
 from servowarp.errors import ServowarpError
 from servowarp.sim.sim import Sim
-
-Floats: Any = wp.array2d(dtype=wp.float32)
 
 
 @kernel

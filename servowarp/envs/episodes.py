@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Ints, Ints1D, Mask, bind, kernel
-from servowarp.envs.actions import Floats
+from servowarp.actuators.kernels import Floats, Floats1D, Ints, Ints1D, Mask, bind, kernel
 from servowarp.envs.tags import ENDING_TAG, TERM_TAG
 from servowarp.envs.task import Buffers
 
-Floats1D: Any = wp.array(dtype=wp.float32)
 RUNNING, TIME_OUT, DIVERGED = -1, 0, 1
 _OWN_ENDINGS = ("time_out", "diverged")
 _FIRST_FAILURE = len(_OWN_ENDINGS)

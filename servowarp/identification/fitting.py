@@ -1,7 +1,7 @@
 """The two experiments: fit a servo to logs, and score an existing one against them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,9 +18,9 @@ from servowarp.identification.holdout import hold_out
 from servowarp.identification.logs import Log, read_logs
 from servowarp.identification.rollout import Bench, as_simulated
 from servowarp.identification.search import Search
+from servowarp.progress import Progress, silent
 from servowarp.results import Result, library_versions
 
-Progress = Callable[[str, float], None]
 SEARCH_SHARE = 0.6  # of the progress bar
 
 
@@ -42,7 +42,7 @@ class _Findings:
     interrupted: bool = False
 
 
-def fit(config: FitConfig, progress: Progress = lambda what, done: None) -> FitResult:
+def fit(config: FitConfig, progress: Progress = silent) -> FitResult:
     """Fit a servo to bench logs. After Ctrl-C it returns the best so far, marked as `interrupted`."""
     started = time.perf_counter()
     logs, skipped = read_logs(config.logs, config.reading, plan.known_firmware(config).get("voltage"))
@@ -52,7 +52,7 @@ def fit(config: FitConfig, progress: Progress = lambda what, done: None) -> FitR
 def fit_logs(
     logs: Sequence[Log],
     config: FitConfig,
-    progress: Progress = lambda what, done: None,
+    progress: Progress = silent,
     *,
     skipped: dict[str, str] | None = None,
     started: float | None = None,
@@ -129,7 +129,7 @@ def _examine(found: _Findings, problem: Problem, best: Servo, config: FitConfig,
     bench, point = problem.bench, problem.space.point(best)
     progress("a plain PD, for comparison", SEARCH_SHARE)
     pd = Search({"m1": plan.pd_space(config, bench.logs)}, bench, config.seed)
-    pd.run(lambda what, done: None)
+    pd.run(silent)
     found.baselines["pd"] = pd.best["m1"][1]
     if models := bundled_servos().get(config.servo):
         published = load_servo(config.servo, best.model if best.model in models else None)

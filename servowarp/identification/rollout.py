@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Ints1D, kernel, records
+from servowarp.actuators.friction_row import IMPEDANCE
+from servowarp.actuators.kernels import Floats, Floats1D, Ints1D, kernel, records
 from servowarp.actuators.law import coefficients_type, drive_motor, dry_friction, limit_rate, pack_servos, stribeck
 from servowarp.actuators.servo import Servo
 from servowarp.actuators.threads import Split, cores, shares
 from servowarp.errors import ServowarpError
 from servowarp.identification.logs import Log
 
-IMPEDANCE = 0.99  # of the robot's friction row: the share of the stopping torque that it applies
 MAX_SPEED = 200.0  # rad/s; keeps a wild candidate finite
 MAX_STEPS = 20_000_000
 STEPS_PER_THREAD = 20_000  # less than this is not worth waking a thread for
@@ -46,9 +46,7 @@ class Sample:
 Candidates: Any = wp.array(dtype=coefficients_type(wp.float32))
 Runs: Any = wp.array(dtype=Run)
 Samples: Any = wp.array(dtype=Sample)
-Floats: Any = wp.array(dtype=float)
 Pairs: Any = wp.array(dtype=wp.vec2)
-Table: Any = wp.array2d(dtype=float)
 
 
 @kernel
@@ -58,12 +56,12 @@ def roll_out(
     offsets_and_lags: Pairs,  # the rig's zero in rad, and the delay in steps
     chosen: Ints1D,  # which logs to run
     runs: Runs,
-    targets: Floats,
-    enabled: Floats,
+    targets: Floats1D,
+    enabled: Floats1D,
     samples: Samples,
     dt: float,
-    errors: Table,  # out: (candidates, chosen logs), the integral of |error| over time
-    residuals: Table,  # out: (candidates, samples), unless it is empty
+    errors: Floats,  # out: (candidates, chosen logs), the integral of |error| over time
+    residuals: Floats,  # out: (candidates, samples), unless it is empty
 ) -> None:
     task = first_task + wp.tid()
     candidate = task % servos.shape[0]  # neighbours share a log, and so its length and its memory

@@ -1,7 +1,7 @@
 """The global search: up the nested models, each from those it contains, with restarts until they stop paying."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from servowarp.actuators.servo import FRICTION_PARAMETERS, Servo
 from servowarp.identification.descent import Problem, descend
 from servowarp.identification.rollout import Bench, as_simulated
 from servowarp.identification.space import LIMITS, Space
+from servowarp.progress import Progress
 
 # In the order of the search, each with the models that are special cases of it.
 CONTAINS = {
@@ -48,7 +49,7 @@ class Search:
         self._random = {model: np.random.default_rng([seed, int(model[1:])]) for model in spaces}
         self._started = time.perf_counter(), time.process_time()
 
-    def run(self, progress: Callable[[str, float], None]) -> None:
+    def run(self, progress: Progress) -> None:
         # Two quick climbs first, so that an early stop leaves a fair fit of every model.
         for model in self.spaces:
             progress(f"first look at {model}", 0.0)

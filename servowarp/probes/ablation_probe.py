@@ -7,10 +7,11 @@ from servowarp.actuators.bam import Bam
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.pd import PD
 from servowarp.errors import ServowarpError
-from servowarp.probes.base import Probe, Progress, portion
+from servowarp.probes.base import Probe
 from servowarp.probes.home_probe import Home
 from servowarp.probes.hybrid import Hybrid
 from servowarp.probes.step_probe import Step
+from servowarp.progress import Progress, portion
 from servowarp.sim.config import SimConfig
 
 INGREDIENTS = ("stiffness", "motor", "friction", "sag", "delay")

@@ -1,22 +1,11 @@
 """What every probe is: its options, and a measurement made once for each setup."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from servowarp.progress import Progress, portion
 from servowarp.settings import Settings
 from servowarp.sim.config import SimConfig
-
-Progress = Callable[[str, float], None]
-"""Told what is being done, and the fraction that is done."""
-
-
-def silent(what: str, done: float) -> None:
-    pass
-
-
-def portion(progress: Progress, name: str, index: int, count: int) -> Progress:
-    """The progress of part `index` of `count` equal parts."""
-    return lambda what, done: progress(f"{name} {what}".strip(), (index + done) / count)
 
 
 class Probe(Settings):

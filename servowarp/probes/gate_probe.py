@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import Field
 
 from servowarp.errors import ServowarpError
-from servowarp.probes.base import Progress, portion
 from servowarp.probes.gait import stepping_targets
 from servowarp.probes.gate_scores import Footfalls, score
 from servowarp.probes.scene import Scene
 from servowarp.probes.support import sole_points
 from servowarp.probes.trial import Recording, Seconds, StandingProbe, record
+from servowarp.progress import Progress, portion
 from servowarp.settings import Integer, Names, NonNegative, Positive
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contact_sensors import GATES, frame_of, signal_reader

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from servowarp.probes import statistics
-from servowarp.probes.base import Progress, portion
 from servowarp.probes.scene import Scene, heading_frame
 from servowarp.probes.support import Support
 from servowarp.probes.trial import Recording, Seconds, StandingProbe, Trunk, record
+from servowarp.progress import Progress, portion
 from servowarp.sim.config import SimConfig
 from servowarp.sim.feet import Feet
 from servowarp.sim.sim import Sim

@@ -8,9 +8,9 @@ from servowarp.envs.env import Env
 from servowarp.envs.episodes import DIVERGED, RUNNING
 from servowarp.envs.policy import Policy
 from servowarp.errors import ServowarpError
-from servowarp.probes.base import Progress
 from servowarp.probes.trial import MAX_SAMPLES, Recording
 from servowarp.probes.walk import AHEAD, walking_task
+from servowarp.progress import Progress
 from servowarp.sim.config import SimConfig
 from servowarp.sim.feet import Feet
 

@@ -1,7 +1,6 @@
 """A robot's CSV log: a time, and for each joint a target and a measured position."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -61,10 +60,11 @@ def read_robot_log(path: Path, joints: Sequence[str], reading: Reading) -> Robot
 
         named = {"time": unit_of["", "time"]} if ("", "time") in unit_of else {}
         clock = Recording(path.name, {"time": series["", "time"]}, {}, named)
-        time = units.seconds(clock, LogOptions(time_unit=reading.time_unit))
+        options = LogOptions(**reading.model_dump(include={"time_unit", "angle_unit", "ticks_per_turn", "zero"}))
+        time = units.seconds(clock, options)
         logged = [joint for joint in joints if (joint, "target") in series]
         target, position = (
-            np.stack([_radians(key, series[key], unit_of.get(key), reading, remarks) for key in keys], axis=1)
+            np.stack([_radians(key, series[key], unit_of.get(key), options, remarks) for key in keys], axis=1)
             for keys in ([(joint, role) for joint in logged] for role in ("target", "position"))
         )
         for_all = series.get(("", "enabled"), np.ones(len(time)))
@@ -122,25 +122,14 @@ def _widen(
     return wide, wide_units
 
 
-def _radians(key: Key, values: np.ndarray, unit: str | None, reading: Reading, remarks: list[str]) -> np.ndarray:
+def _radians(key: Key, values: np.ndarray, unit: str | None, options: LogOptions, remarks: list[str]) -> np.ndarray:
     joint, role = key
     if not np.isfinite(values).any():
         raise ServowarpError(f"the {role} of {joint!r} holds no number")
-    unit, size = unit or reading.angle_unit, float(np.nanpercentile(np.abs(values), 90))
-    if unit is None and size > math.tau:
-        raise ServowarpError(
-            f"the {role} of {joint!r} reaches {size:.4g} and names no unit; give --angle-unit rad, deg or ticks"
-        )
+    unit = unit or options.angle_unit
+    radians = units.to_radians(values, unit, options, f"the {role} of {joint!r}", "at the model's zero")
     if unit is None:
-        remarks.append("angles name no unit and are within one turn, so they were read as radians")
-    scale = names.UNITS[role][unit or "rad"]
-    if unit == "ticks":
-        if reading.ticks_per_turn is None or reading.zero is None:
-            raise ServowarpError(
-                "angles in ticks need --ticks-per-turn (often 4096) and --zero, the reading at the model's zero"
-            )
-        scale = math.tau / reading.ticks_per_turn
-    radians = (values - (reading.zero or 0.0)) * scale
+        remarks.append(units.TAKEN_AS_RADIANS)
     return np.where(np.abs(radians) < 1e3, radians, np.nan)
 
 
@@ -167,11 +156,11 @@ def _clean(
         target[:, column] = _held(target[:, column], position[known[0], column])
         enabled[:, column] = _held(enabled[:, column], 1.0)
 
-    time, steps = time - time[0], np.diff(time)
+    time = time - time[0]
     if time[-1] > cleaning.MAX_DURATION:
         raise ServowarpError(f"it lasts {time[-1]:.4g} s, over the limit of {cleaning.MAX_DURATION:g} s; cut it")
     # What was commanded during a gap is unknown, so the simulation needs a while to catch up.
-    for end in time[1:][steps > max(cleaning.LONG_GAP, 3 * np.median(steps))]:
+    for end in time[1:][cleaning.long_gaps(time)]:
         settling = (time >= end) & (time < end + cleaning.SETTLING)
         masked["just after a gap"] += int(np.isfinite(position[settling]).sum())
         position[settling] = np.nan

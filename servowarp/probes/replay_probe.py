@@ -10,9 +10,10 @@ from pydantic import AfterValidator
 
 from servowarp.errors import ServowarpError
 from servowarp.probes import statistics
-from servowarp.probes.base import Probe, Progress, portion
+from servowarp.probes.base import Probe
 from servowarp.probes.replay_log import Reading, RobotLog, read_robot_log
 from servowarp.probes.scene import Scene
+from servowarp.progress import Progress, portion
 from servowarp.sim.config import SimConfig
 from servowarp.sim.sim import Sim
 

@@ -8,9 +8,9 @@ from pydantic import AfterValidator, Field
 
 from servowarp.errors import ServowarpError, suggest
 from servowarp.probes import response, statistics
-from servowarp.probes.base import Progress, portion
 from servowarp.probes.scene import Scene
 from servowarp.probes.trial import Seconds, StandingProbe, Trunk, record
+from servowarp.progress import Progress, portion
 from servowarp.settings import Integer, Positive
 from servowarp.sim.config import SimConfig
 from servowarp.sim.sim import Sim

@@ -11,9 +11,10 @@ from servowarp.actuators.battery import Battery
 from servowarp.envs.env import Env
 from servowarp.envs.policy import BUNDLED_POLICIES, Policy
 from servowarp.errors import ServowarpError, suggest
-from servowarp.probes.base import Probe, Progress, portion
+from servowarp.probes.base import Probe
 from servowarp.probes.trial import Seconds
 from servowarp.probes.walk import AHEAD, Twist, walk, walking_task
+from servowarp.progress import Progress, portion
 from servowarp.settings import Names, NonNegative, Positive
 from servowarp.sim.config import SimConfig
 

@@ -11,7 +11,8 @@ from scipy.spatial.transform import Rotation
 
 from servowarp.actuators.ranges import NonNegativeRanged, PositiveRanged, as_range
 from servowarp.errors import ServowarpError
-from servowarp.probes.base import Probe, Progress
+from servowarp.probes.base import Probe
+from servowarp.progress import Progress
 from servowarp.settings import NonNegative, Positive
 from servowarp.sim.robot import free_joint
 from servowarp.sim.sim import Sim

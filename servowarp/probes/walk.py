@@ -12,7 +12,7 @@ from servowarp.envs.policy import Policy
 from servowarp.envs.velocity.config import Commands, VelocityConfig
 from servowarp.envs.velocity.observations import COMMAND, CONTACT, LINEAR_VELOCITY, SPIN, VELOCITY
 from servowarp.probes import statistics
-from servowarp.probes.base import Progress
+from servowarp.progress import Progress
 from servowarp.sim.config import SimConfig
 
 Twist = tuple[float, float, float]

@@ -4,10 +4,9 @@ from typing import Any
 
 import warp as wp
 
-from servowarp.actuators.kernels import Flags, Ints, Mask, bind, kernel
+from servowarp.actuators.kernels import Flags, Floats, Ints, Mask, bind, kernel
 
 _LONGEST = 2**30  # a clock stops here rather than wrap
-Strengths: Any = wp.array2d(dtype=wp.float32)
 
 
 @wp.struct
@@ -21,7 +20,7 @@ class Clocks:
 
 
 @kernel
-def _tick(signal: Strengths, threshold: float, debounce: int, clocks: Clocks) -> None:
+def _tick(signal: Floats, threshold: float, debounce: int, clocks: Clocks) -> None:
     world, foot = wp.tid()
     raw = signal[world, foot] > threshold
     down = clocks.in_contact[world, foot]

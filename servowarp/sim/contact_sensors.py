@@ -7,7 +7,7 @@ import mujoco
 import warp as wp
 
 from servowarp.actuators.base import Host
-from servowarp.actuators.kernels import Reals, bind, kernel, records
+from servowarp.actuators.kernels import Reals, bind, kernel, records, vector_at
 
 GATES = ("normal", "found", "magnitude", "third_column")
 """The signals, in order. The last is the published mistake, kept so that its cost can be measured."""
@@ -65,18 +65,12 @@ def _read(layouts: Layouts, sensordata: Reals, signals: Signals) -> None:
     layout = layouts[sensor]
     normal, magnitude = float(0.0), float(0.0)
     for slot in range(layout.slots):
-        at = layout.force + slot * layout.stride
-        force = wp.vec3(
-            float(sensordata[world, at]), float(sensordata[world, at + 1]), float(sensordata[world, at + 2])
-        )
+        force = vector_at(sensordata, world, layout.force + slot * layout.stride)
         magnitude += wp.length(force)
         if layout.surface_normal < 0:
             normal += force[0]  # the contact frame's first axis is its normal
         else:
-            at = layout.surface_normal
-            up = wp.vec3(
-                float(sensordata[world, at]), float(sensordata[world, at + 1]), float(sensordata[world, at + 2])
-            )
+            up = vector_at(sensordata, world, layout.surface_normal)
             normal += wp.abs(wp.dot(force, up))
     found = magnitude > 0.0
     if layout.found >= 0:

@@ -9,10 +9,10 @@ from servowarp.envs.env import Env
 from servowarp.envs.policy import Policy
 from servowarp.errors import ServowarpError
 from servowarp.files import naming, read_table
-from servowarp.probes.base import Progress, silent
 from servowarp.probes.setups import Choice, make_setups, read_earlier_run
 from servowarp.probes.trial import Seconds
 from servowarp.probes.walk import AHEAD, Twist, walk, walking_task
+from servowarp.progress import Progress, silent
 from servowarp.results import Result
 from servowarp.settings import Settings
 from servowarp.sim.config import SimConfig

@@ -14,8 +14,8 @@ from typing import Any
 from servowarp.envs.env import Env
 from servowarp.errors import ServowarpError
 from servowarp.files import make_folder, write_whole
-from servowarp.probes.base import Progress, portion, silent
 from servowarp.probes.setups import Choice, Choices, make_setups
+from servowarp.progress import Progress, portion, silent
 from servowarp.sim.config import SimConfig
 from servowarp.training.config import TrainConfig
 

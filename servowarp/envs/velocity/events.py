@@ -6,9 +6,7 @@ import numpy as np
 import warp as wp
 
 from servowarp.actuators.dice import PER_EPISODE, PER_STEP, Counters, stream_id, stream_key, uniform
-from servowarp.actuators.kernels import Ints, Mask, Reals, Reals1D, bind, kernel
-from servowarp.envs.actions import Floats
-from servowarp.envs.episodes import Floats1D
+from servowarp.actuators.kernels import Floats, Floats1D, Ints, Mask, Reals, Reals1D, bind, kernel
 from servowarp.envs.schedule import value_at
 from servowarp.envs.task import Buffers
 from servowarp.envs.velocity.config import VelocityConfig

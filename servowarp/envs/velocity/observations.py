@@ -7,9 +7,7 @@ import warp as wp
 
 from servowarp.actuators.base import Slot, Slots
 from servowarp.actuators.dice import PER_EPISODE, PER_STEP, PER_WORLD, Counters, stream_id, stream_key, uniform
-from servowarp.actuators.kernels import Flags, Ints, Mask, Reals, bind, kernel
-from servowarp.envs.actions import Floats
-from servowarp.envs.episodes import Floats1D
+from servowarp.actuators.kernels import Flags, Floats, Floats1D, Ints, Mask, Reals, bind, kernel, vector_at
 from servowarp.envs.task import Buffers, Mirror
 from servowarp.envs.velocity.config import Noise
 from servowarp.envs.velocity.events import centred
@@ -20,7 +18,6 @@ from servowarp.envs.velocity.robot import (
     joint_speed,
     projected_gravity,
     trunk_rotation,
-    vector_at,
 )
 from servowarp.sim.sim import Sim
 

@@ -7,8 +7,8 @@ import numpy as np
 import warp as wp
 
 from servowarp.actuators.base import Slot
-from servowarp.actuators.kernels import Flags, Ints, Ints1D, Mask, Reals, bind, kernel, records
-from servowarp.envs.actions import Floats, joint_ranges
+from servowarp.actuators.kernels import Flags, Floats, Ints, Ints1D, Mask, Reals, bind, kernel, records, vector_at
+from servowarp.envs.actions import joint_ranges
 from servowarp.envs.task import Buffers
 from servowarp.envs.velocity.config import Rewards, VelocityConfig
 from servowarp.envs.velocity.events import HEAD
@@ -20,7 +20,6 @@ from servowarp.envs.velocity.robot import (
     joint_angle,
     projected_gravity,
     trunk_rotation,
-    vector_at,
 )
 from servowarp.sim.sim import Sim
 

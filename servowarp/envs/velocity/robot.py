@@ -7,7 +7,7 @@ import mujoco
 import warp as wp
 
 from servowarp.actuators.base import Slot
-from servowarp.actuators.kernels import Reals
+from servowarp.actuators.kernels import Reals, vector_at
 from servowarp.errors import ServowarpError
 from servowarp.sim.contact_sensors import add_contact_sensor, field_offsets, frame_of
 from servowarp.sim.sim import Sim
@@ -71,11 +71,6 @@ def find_layout(sim: Sim) -> Any:
     layout.angular_momentum = address("task_momentum")
     layout.hull_pairs = wp.vec3i(*(address(f"task_hulls_{number}") for number in range(3)))
     return layout
-
-
-@wp.func
-def vector_at(values: Reals, world: int, at: int) -> wp.vec3:
-    return wp.vec3(float(values[world, at]), float(values[world, at + 1]), float(values[world, at + 2]))
 
 
 @wp.func

@@ -52,8 +52,7 @@ def clean(recording: Recording, options: LogOptions, usual_voltage: float | None
     time = time - time[0]
     if time[-1] > MAX_DURATION:
         raise ServowarpError(f"it lasts {time[-1]:.4g} s, over the limit of {MAX_DURATION:g} s; cut it into runs")
-    steps = np.diff(time)
-    gaps = steps > max(LONG_GAP, 3 * np.median(steps))
+    gaps = long_gaps(time)
     if gaps.any():
         remarks.append(f"the commands were interpolated across gaps of over {LONG_GAP:g} s")
     for end in time[1:][gaps & (enabled[1:] | enabled[:-1])]:
@@ -104,6 +103,12 @@ def rows_in_order(time: np.ndarray, rows: np.ndarray, masked: Counter[str]) -> n
     rising = np.append(True, stamps[1:] > latest[:-1])
     masked["repeated or out-of-order time"] = int(stray.sum() + (~rising).sum())
     return rows[rising]
+
+
+def long_gaps(time: np.ndarray) -> np.ndarray:
+    """For each step between two samples, whether too much is missing there."""
+    steps = np.diff(time)
+    return steps > max(LONG_GAP, 3 * np.median(steps))
 
 
 def find_dropouts(time: np.ndarray, position: np.ndarray) -> np.ndarray:

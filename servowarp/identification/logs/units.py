@@ -10,6 +10,7 @@ from servowarp.identification.logs.names import UNITS
 
 SLOWEST_SAMPLING = 0.2  # s
 VOLTAGE_TOLERANCE = 0.15
+TAKEN_AS_RADIANS = "angles name no unit and are within one turn, so they were read as radians"
 # Beyond these a figure with no unit is more likely grams or millimetres.
 _LARGEST_BARE = {"mass": 50.0, "arm_mass": 20.0, "length": 2.0}
 
@@ -36,29 +37,31 @@ def radians(recording: Recording, options: LogOptions, remarks: list[str]) -> tu
         raise ServowarpError("--zero needs the position and the target in one unit")
     angles = []
     for role in ("position", "target"):
-        values = recording.series[role]
         unit = recording.units.get(role) or options.angle_unit
-        size = float(np.nanpercentile(np.abs(values), 90))
-        if unit is None and size > math.tau:
-            raise ServowarpError(
-                f"the {role} reaches {size:.4g} and names no unit; give --angle-unit rad, deg or ticks"
-            )
+        zero_is = "with the arm hanging down (often 2048)"
+        angles.append(to_radians(recording.series[role], unit, options, f"the {role}", zero_is))
         if unit is None and not recording.name.lower().endswith(".json"):
-            remarks.append("angles name no unit and are within one turn, so they were read as radians")
-        scale = UNITS[role][unit or "rad"]
-        if unit == "ticks":
-            if options.ticks_per_turn is None or options.zero is None:
-                raise ServowarpError(
-                    "angles in ticks need --ticks-per-turn (often 4096) and --zero, "
-                    "the reading with the arm hanging down (often 2048)"
-                )
-            scale = math.tau / options.ticks_per_turn
-        angles.append((values - (options.zero or 0.0)) * scale)
+            remarks.append(TAKEN_AS_RADIANS)
     if options.zero is None and np.nanpercentile(np.abs(angles[0]), 1) > 1.0:
         raise ServowarpError(
             "the position never comes near 0, which should be the arm hanging down; give that reading as --zero"
         )
     return angles[0], angles[1]
+
+
+def to_radians(values: np.ndarray, unit: str | None, options: LogOptions, what: str, zero_is: str) -> np.ndarray:
+    """Angles from `options.zero`. `what` names them, and `zero_is` that reading, in errors."""
+    size = float(np.nanpercentile(np.abs(values), 90))
+    if unit is None and size > math.tau:
+        raise ServowarpError(f"{what} reaches {size:.4g} and names no unit; give --angle-unit rad, deg or ticks")
+    scale = UNITS["position"][unit or "rad"]
+    if unit == "ticks":
+        if options.ticks_per_turn is None or options.zero is None:
+            raise ServowarpError(
+                f"angles in ticks need --ticks-per-turn (often 4096) and --zero, the reading {zero_is}"
+            )
+        scale = math.tau / options.ticks_per_turn
+    return (values - (options.zero or 0.0)) * scale
 
 
 def rig(recording: Recording, options: LogOptions, usual_voltage: float | None, remarks: list[str]) -> Rig:
