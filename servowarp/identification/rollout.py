@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
+from servowarp.actuators.feed import whole_steps
 from servowarp.actuators.friction_row import IMPEDANCE
 from servowarp.actuators.kernels import Floats, Floats1D, Ints1D, kernel, records
 from servowarp.actuators.law import coefficients_type, drive_motor, dry_friction, limit_rate, pack_servos, stribeck
@@ -203,5 +204,5 @@ class Bench:
 
 def as_simulated(servo: Servo, timestep: float) -> Servo:
     """The servo with its delay in whole steps, as Sim applies it."""
-    delay = round(round(servo.command_delay / timestep) * timestep, 9)
+    delay = round(whole_steps(servo.command_delay, timestep) * timestep, 9)
     return servo.model_copy(update={"command_delay": delay})

@@ -8,7 +8,7 @@ from servowarp.identification import SyntheticConfig, rollout
 from servowarp.identification.logs import Log, Rig
 from servowarp.identification.rollout import Bench
 from servowarp.identification.synthetic import synthesize
-from tests.identification.pendulum import distance_from_sim
+from tests.identification.pendulum import distance_from_sim, pendulum_sim
 
 
 @pytest.mark.parametrize(
@@ -57,3 +57,10 @@ def test_an_unstable_candidate_scores_badly_but_finitely():
     logs = synthesize(SyntheticConfig(servo="mx64", mass=[0.001], length=0.01))
     error = Bench(logs, 0.02).errors([load_servo("mx64").replace(armature=0, R=1e-3)])[0]
     assert 0.1 < error < np.inf
+
+
+def test_a_delay_of_half_a_step_rounds_up_as_in_sim(tmp_path):
+    servo = load_servo("xl330", "m1").replace(command_delay=0.0125)
+    sim = pendulum_sim(tmp_path, Rig(0.1, 0.1, 200, 7.4), servo)
+    assert sim.drive.feed.delay_steps.numpy()[0, 0].tolist() == [3, 3]
+    assert rollout.as_simulated(servo, 0.005).command_delay == 0.015
