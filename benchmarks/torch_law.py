@@ -26,7 +26,7 @@ class TorchLaw:
         self.targets, self.kp, self.scale, self.open_circuit = map(
             wp.to_torch, (sim.drive.targets, actuator.kp, actuator.friction_scale, sim.drive.feed.open_circuit)
         )
-        self.damping, softness = self.kp.new_tensor(row_constants(sim.model, sim.drive.addresses["dof"])).T
+        self.damping, softness = map(self.kp.new_tensor, row_constants(sim.model, sim.drive.addresses["dof"]))
         self.softness = softness * wp.to_torch(sim.engine.per_world("dof_invweight0"))[:, -14:]
         self.drop_gain = as_range(battery.drop_gain).high
         self.history, self.steps = self.targets.repeat(lags[1] + 1, 1, 1), 0

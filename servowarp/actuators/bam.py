@@ -15,9 +15,12 @@ from servowarp.actuators.joints import Joint, motor_of, replace_passive_terms
 from servowarp.actuators.kernels import bind_worlds
 from servowarp.actuators.law import pack_servos
 from servowarp.actuators.ranges import NonNegativeRanged, Range, as_range
+from servowarp.actuators.runs import Run, find_runs
 from servowarp.actuators.servo_config import ServoConfig
 from servowarp.actuators.stability import check_stable
 from servowarp.errors import ServowarpError
+
+_DATA_FIELDS = ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity", "ctrl")
 
 
 class Bam(ServoConfig):
@@ -77,49 +80,44 @@ class BamActuator(Actuator):
         self.damping_scale = bus.array(1.0)  # times the speed that the motor sees: back-EMF, or a velocity loop
         self.friction_scale = bus.draw("friction", as_range(config.friction_scale, "episode"))
         self.servos = pack_servos([member.coefficients() for member in self._members], host.real, host.device)
-        self.member = wp.zeros(bus.shape, dtype=wp.int32, device=host.device)
+        self.member = wp.zeros(host.worlds, dtype=wp.int32, device=host.device)
         self.firmware_target = bus.array()
         self._pick = bus.draw(
             "member", Range(low=0, high=len(self._members) * bool(config.ensemble), per=config.ensemble)
         )
         own_lags = [whole_steps(member.command_delay, host.model.opt.timestep) for member in self._members]
         self._own_lags = wp.array(own_lags, dtype=wp.int32, device=host.device)
-        rows = friction_row.row_constants(host.model, bus.addresses["dof"])
-        joints_each = 1 if host.device.is_cuda else len(self._joints)
-        step = bind_worlds(
-            bam_kernels.step,
-            (host.worlds, len(self._joints) // joints_each),
-            joints_each,
-            bus.slots,
-            bus.dice.counters.step,
-            host.real(host.model.opt.timestep),
-            self.servos,
-            self.member,
-            self.kp,
-            self.damping_scale,
-            self.friction_scale,
-            host.real(self._torque_limit),
-            bus.command,
-            bus.position,
-            bus.velocity,
-            bus.readouts.voltage,
-            bus.enabled,
-            *map(host.data, ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity")),
-            host.per_world("dof_invweight0"),
-            wp.array(rows, dtype=host.real, device=host.device),
-            self.firmware_target,
-            host.data("ctrl"),
-            host.per_world("dof_frictionloss"),
-            host.per_world("dof_damping"),
-            bus.readouts.torque,
-            bus.readouts.duty,
-            bus.readouts.current,
-            bus.readouts.friction_budget,
-            bus.readouts.saturated,
-            device=host.device,
-            threads=host.threads,
+        self._launches = [self._bind_step(bus)]
+
+    def _bind_step(self, bus: Bus) -> Callable[[], None]:
+        host, columns = bus.host, bus.addresses["column"].tolist()
+        runs = find_runs(columns, kinds=columns if host.device.is_cuda else None)  # a GPU wants a thread per joint
+        damping, softness = friction_row.row_constants(host.model, bus.addresses["dof"])
+        wiring = bam_kernels.Wiring.pack(
+            host.real,
+            runs=wp.array(runs, dtype=Run, device=host.device),
+            slots=bus.slots,
+            steps_begun=bus.dice.counters.step,
+            dt=host.model.opt.timestep,
+            servos=self.servos,
+            member=self.member,
+            kp=self.kp,
+            damping_scale=self.damping_scale,
+            friction_scale=self.friction_scale,
+            torque_limit=self._torque_limit,
+            command=bus.command,
+            position=bus.position,
+            velocity=bus.velocity,
+            enabled=bus.enabled,
+            row_damping=wp.array(damping, dtype=host.real, device=host.device),
+            row_softness=wp.array(softness, dtype=host.real, device=host.device),
+            firmware_target=self.firmware_target,
+            **{name: host.data(name) for name in _DATA_FIELDS},
+            **{name: host.per_world(name) for name in ("dof_invweight0", "dof_frictionloss", "dof_damping")},
+            **vars(bus.readouts),
         )
-        self._launches = [step]
+        grid = host.worlds, len(runs)
+        return bind_worlds(bam_kernels.step, grid, wiring, device=host.device, threads=host.threads)
 
     def _check_stable(self, bus: Bus, kp: float) -> None:
         ones = np.ones(len(self._joints))

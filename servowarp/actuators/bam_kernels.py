@@ -1,112 +1,128 @@
 """The kernels that put the servo law on a robot's joints."""
 
+from typing import Any
+
 import warp as wp
 
 from servowarp.actuators.base import Slots
 from servowarp.actuators.feed import StepRanges
 from servowarp.actuators.friction_row import row_force
-from servowarp.actuators.kernels import Flags, Ints, Ints1D, Mask, Real, Reals, kernel, natural
+from servowarp.actuators.kernels import Arguments, Flags, Ints1D, Mask, Real, Reals, Reals1D, kernel, natural
 from servowarp.actuators.law import Servos, drive_motor, dry_friction, limit_rate, stribeck
+from servowarp.actuators.runs import Runs, over_run
 
 
-@kernel
-def step(
-    first_world: int,
-    joints_each: int,
-    slots: Slots,
-    steps_begun: Ints1D,
-    dt: Real,
+class Wiring(Arguments):
+    runs: Runs
+    slots: Slots
+    steps_begun: Ints1D
+    dt: Real
     # The servos:
-    servos: Servos,
-    member: Ints,
-    kp: Reals,
-    damping_scale: Reals,
-    friction_scale: Reals,
-    torque_limit: Real,
+    servos: Servos
+    member: Ints1D
+    kp: Reals
+    damping_scale: Reals
+    friction_scale: Reals
+    torque_limit: Real
     # The bus:
-    command: Reals,
-    position: Reals,
-    velocity: Reals,
-    voltage: Reals,
-    enabled: Flags,
+    command: Reals
+    position: Reals
+    velocity: Reals
+    voltage: Reals
+    enabled: Flags
     # The previous solve:
-    qacc: Reals,
-    qfrc_smooth: Reals,
-    qfrc_actuator: Reals,
-    qfrc_constraint: Reals,
-    actuator_velocity: Reals,
-    dof_invweight0: Reals,
-    rows: Reals,
+    qacc: Reals
+    qfrc_smooth: Reals
+    qfrc_actuator: Reals
+    qfrc_constraint: Reals
+    actuator_velocity: Reals
+    dof_invweight0: Reals
+    row_damping: Reals1D
+    row_softness: Reals1D
     # In and out:
-    firmware_target: Reals,
-    ctrl: Reals,
-    dof_frictionloss: Reals,
-    dof_damping: Reals,
-    torque_out: Reals,
-    duty_out: Reals,
-    current_out: Reals,
-    budget_out: Reals,
-    saturated_out: Flags,
-) -> None:
-    """Each thread takes `joints_each` joints: one on a GPU, and on a CPU all of a world's, which share their rows."""
-    task, part = wp.tid()
-    world = natural(first_world + task)
-    first, end = natural(part * joints_each), (part + 1) * joints_each
-    # An episode's first step has no previous solve, whatever the engine's arrays still hold.
-    has_solved = steps_begun[world] > 1
+    firmware_target: Reals
+    ctrl: Reals
+    dof_frictionloss: Reals
+    dof_damping: Reals
+    torque: Reals
+    duty: Reals
+    current: Reals
+    friction_budget: Reals
+    saturated: Flags
 
-    # In a loop of their own a CPU overlaps the joints' exponentials. `budget_out` holds them meanwhile.
-    for joint in range(first, end):
-        column = natural(slots[joint].column)
-        budget_out[world, column] = stribeck(servos[natural(member[world, joint])], velocity[world, column])
 
-    for joint in range(first, end):
-        slot = slots[joint]
-        column, dof = natural(slot.column), natural(slot.dof)
-        servo = servos[natural(member[world, joint])]
-        angle = position[world, column]
-        speed = velocity[world, column]
+@wp.func
+def _has_solved(on: Any, world: int) -> bool:
+    """An episode's first step has no previous solve, whatever the engine's arrays still hold."""
+    return on.steps_begun[world] > 1
 
-        motor = type(dt)(0.0)
-        external = type(dt)(0.0)
-        previous_target = angle
-        if has_solved:
-            motor = torque_out[world, column]
-            previous_target = firmware_target[world, joint]
-            # Everything on the joint but the servo's own three terms: motor, viscous and dry friction.
-            solved_speed = actuator_velocity[world, natural(slot.output)]
-            softness = rows[joint, 1] * dof_invweight0[world, dof]
-            dry = row_force(qacc[world, dof], solved_speed, dof_frictionloss[world, dof], rows[joint, 0], softness)
-            own = qfrc_actuator[world, dof] - dof_damping[world, dof] * solved_speed + dry
-            external = qfrc_smooth[world, dof] + qfrc_constraint[world, dof] - own
 
-        target = limit_rate(servo, previous_target, command[world, column], dt)
-        motor_speed = damping_scale[world, joint] * speed
-        wanted, duty, current, saturated = drive_motor(
-            servo, kp[world, joint], target - angle, motor_speed, voltage[world, column], enabled[world, column]
-        )
-        torque = wp.clamp(wanted, -torque_limit, torque_limit)
-        if torque != wanted:
-            current, saturated = torque / servo.kt, True
-        budget = friction_scale[world, joint] * dry_friction(servo, motor, external, budget_out[world, column])
+@wp.func
+def _stillness(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
+    """The budget's array holds it until `_friction` has run."""
+    on.friction_budget[world, column] = stribeck(servo, on.velocity[world, column])
 
-        firmware_target[world, joint] = target
-        ctrl[world, natural(slot.ctrl)] = torque
-        dof_frictionloss[world, dof] = budget
-        dof_damping[world, dof] = servo.friction_viscous
-        torque_out[world, column] = torque
-        duty_out[world, column] = duty
-        current_out[world, column] = current
-        budget_out[world, column] = budget
-        saturated_out[world, column] = saturated
+
+@wp.func
+def _friction(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
+    dof = natural(on.slots[joint].dof)
+    # The external torque is everything on the joint but the servo's own three terms: motor, viscous and dry friction.
+    speed = on.actuator_velocity[world, natural(on.slots[joint].output)]
+    softness = on.row_softness[joint] * on.dof_invweight0[world, dof]
+    dry = row_force(on.qacc[world, dof], speed, on.dof_frictionloss[world, dof], on.row_damping[joint], softness)
+    own = on.qfrc_actuator[world, dof] - on.dof_damping[world, dof] * speed + dry
+    external = on.qfrc_smooth[world, dof] + on.qfrc_constraint[world, dof] - own
+
+    has_solved, zero = _has_solved(on, world), type(speed)(0.0)
+    motor, external = wp.where(has_solved, on.torque[world, column], zero), wp.where(has_solved, external, zero)
+    budget = on.friction_scale[world, joint] * dry_friction(servo, motor, external, on.friction_budget[world, column])
+    on.dof_frictionloss[world, dof] = budget
+    on.dof_damping[world, dof] = servo.friction_viscous
+    on.friction_budget[world, column] = budget
+
+
+@wp.func
+def _motor(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
+    angle = on.position[world, column]
+    previous = wp.where(_has_solved(on, world), on.firmware_target[world, joint], angle)
+    target = limit_rate(servo, previous, on.command[world, column], on.dt)
+    speed = on.damping_scale[world, joint] * on.velocity[world, column]
+    wanted, duty, current, saturated = drive_motor(
+        servo, on.kp[world, joint], target - angle, speed, on.voltage[world, column], on.enabled[world, column]
+    )
+    torque = wp.clamp(wanted, -on.torque_limit, on.torque_limit)
+    if torque != wanted:
+        current, saturated = torque / servo.kt, True
+
+    on.firmware_target[world, joint] = target
+    on.ctrl[world, natural(on.slots[joint].ctrl)] = torque
+    on.torque[world, column] = torque
+    on.duty[world, column] = duty
+    on.current[world, column] = current
+    on.saturated[world, column] = saturated
+
+
+_find_stillness = over_run(Wiring, _stillness, wide=True)
+_set_friction = over_run(Wiring, _friction)
+_drive_motors = over_run(Wiring, _motor)
 
 
 @kernel
-def rest(slots: Slots, mask: Mask, servos: Servos, member: Ints, dof_frictionloss: Reals, dof_damping: Reals) -> None:
+def step(first_world: int, on: Wiring) -> None:
+    task, index = wp.tid()
+    world, run = natural(first_world + task), on.runs[index]
+    servo = on.servos[natural(on.member[world])]
+    _find_stillness(on, world, run, servo)
+    _set_friction(on, world, run, servo)  # from the last step's torque, so before the motors
+    _drive_motors(on, world, run, servo)
+
+
+@kernel
+def rest(slots: Slots, mask: Mask, servos: Servos, member: Ints1D, dof_frictionloss: Reals, dof_damping: Reals) -> None:
     """Forget the last episode's friction, which the forward pass after a reset would otherwise use."""
     world, joint = wp.tid()
     if mask[world]:
-        servo = servos[member[world, joint]]
+        servo = servos[member[world]]
         dof_frictionloss[world, slots[joint].dof] = servo.friction_base
         dof_damping[world, slots[joint].dof] = servo.friction_viscous
 
@@ -120,13 +136,13 @@ def pick_member(
     own_lags: Ints1D,
     use_own_lag: bool,
     delay_steps: StepRanges,
-    member: Ints,
+    member: Ints1D,
     dof_armature: Reals,
 ) -> None:
     world, joint = wp.tid()
     if mask[world]:
         index = wp.min(int(pick[world, joint]), servos.shape[0] - 1)
-        member[world, joint] = index
+        member[world] = index
         dof_armature[world, slots[joint].dof] = servos[index].armature
         if use_own_lag:
             delay_steps[world, slots[joint].column] = wp.vec2i(own_lags[index], own_lags[index])

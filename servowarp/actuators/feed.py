@@ -6,12 +6,24 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.base import Host, Readouts, Slot
+from servowarp.actuators.base import Host, Readouts, Slot, Slots
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.dice import PER_CODES, Counters, Dice, stream_id, stream_key, uniform
 from servowarp.actuators.joints import Joint
-from servowarp.actuators.kernels import Ints, Real, Reals, Reals3D, bind_worlds, kernel, natural, records
+from servowarp.actuators.kernels import (
+    Arguments,
+    Ints,
+    Real,
+    Reals,
+    Reals1D,
+    Reals3D,
+    bind_worlds,
+    kernel,
+    natural,
+    records,
+)
 from servowarp.actuators.ranges import Range, as_range
+from servowarp.actuators.runs import Run, find_runs, over_run
 from servowarp.errors import ServowarpError
 
 MAX_DELAY_STEPS = 500
@@ -20,98 +32,131 @@ _DELAY_STREAM = stream_id("delay")
 
 @wp.struct
 class Line:
-    """How one joint is fed."""
+    """How a run of joints is fed."""
 
-    slot: Slot
+    run: Run
     per: int
     draw_index: int  # 0 for all joints that share the world's draw, as servos on one bus do
     keep_order: int
     powered: int
 
 
+@wp.struct
+class Turn:
+    """What a line's joints share in one step."""
+
+    step: int
+    draw: float
+    most_growth: int  # of the lag, since the last step
+
+
 Lines: Any = wp.array(dtype=Line)
 StepRanges: Any = wp.array2d(dtype=wp.vec2i)
 
 
-@kernel
-def _feed(
-    first_world: int,
-    counters: Counters,
-    lines: Lines,
+class Wiring(Arguments):
+    counters: Counters
+    slots: Slots
+    lines: Lines
     # The robot:
-    qpos: Reals,
-    qvel: Reals,
+    qpos: Reals
+    qvel: Reals
     # Commands:
-    targets: Reals,
-    target_range: Reals,
-    delay_steps: StepRanges,
-    lags: Ints,
-    history: Reals3D,
+    targets: Reals
+    lowest_target: Reals1D
+    highest_target: Reals1D
+    delay_steps: StepRanges
+    lags: Ints
+    history: Reals3D
     # Battery:
-    open_circuit: Reals,
-    drop_gain: Reals,
-    resistance: Reals,
-    min_voltage: Real,
-    torque: Reals,
-    duty: Reals,
-    current: Reals,
+    open_circuit: Reals
+    drop_gain: Reals
+    resistance: Reals
+    min_voltage: Real
+    torque: Reals
+    duty: Reals
+    current: Reals
     # Out:
-    command: Reals,
-    position: Reals,
-    velocity: Reals,
-    voltage: Reals,
-) -> None:
+    command: Reals
+    position: Reals
+    velocity: Reals
+    voltage: Reals
+
+
+@wp.func
+def _encoder(on: Any, world: int, column: int) -> Real:
+    slot = on.slots[column]
+    angle = on.qpos[world, natural(slot.qpos)]
+    return wp.where(slot.backlash < 0, angle, angle + on.qpos[world, wp.max(slot.backlash, 0)])
+
+
+@wp.func
+def _signals(on: Any, world: int, joint: int, column: int, turn: Turn) -> None:
+    on.position[world, column] = _encoder(on, world, column)
+    on.velocity[world, column] = on.qvel[world, natural(on.slots[column].dof)]
+
+    ring = natural(on.history.shape[1] - 1)  # the depth is a power of two
+    target = wp.clamp(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
+    on.history[world, turn.step & ring, column] = target
+    ends = on.delay_steps[world, column]
+    lag = wp.min(ends[0] + int(turn.draw * float(ends[1] - ends[0] + 1)), ends[1])
+    lag = wp.min(lag, on.lags[world, column] + turn.most_growth)
+    on.lags[world, column] = lag
+    on.command[world, column] = on.history[world, (turn.step - lag) & ring, column]
+
+
+@wp.func
+def _supply(on: Any, world: int, joint: int, column: int, drop: Real) -> None:
+    on.voltage[world, column] = wp.max(on.open_circuit[world, column] - drop, on.min_voltage)
+
+
+_send_signals = over_run(Wiring, _signals)
+_supply_servos = over_run(Wiring, _supply)
+
+
+@wp.func
+def _voltage_drop(on: Any, world: int) -> Real:
+    """Under the last step's load. A battery has one kind of sag."""
+    resistance = on.resistance[world, 0]
+    zero = type(resistance)(0.0)
+    load = type(resistance)(0.0)
+    for index in range(on.lines.shape[0]):
+        line = on.lines[index]
+        first = natural(line.run.column)
+        if line.powered != 0 and resistance > zero:
+            for column in range(first, first + line.run.length):
+                load += on.duty[world, column] * on.current[world, column]
+        elif line.powered != 0:
+            for column in range(first, first + line.run.length):
+                load += wp.abs(on.torque[world, column])
+    return wp.where(resistance > zero, resistance, on.drop_gain[world, 0]) * wp.max(load, zero)
+
+
+@kernel
+def _feed(first_world: int, on: Wiring) -> None:
     """With a lag of 2, the target given before step 0 reaches the servo at step 2.
 
     Until then the servo holds the position that it started the episode in.
     """
     world = natural(first_world + wp.tid())
-    step = counters.step[world]
-    ring = natural(history.shape[1] - 1)  # the depth is a power of two
-    zero = type(min_voltage)(0.0)
-    total_torque = type(min_voltage)(0.0)
-    battery_current = type(min_voltage)(0.0)
-    sags_by_current = resistance[world, 0] > zero  # a battery has one kind of sag
-    drawn_for = int(-1)
-    draw = float(0.0)
+    step = on.counters.step[world]
+    drop = on.qpos.dtype(0.0)
+    if step > 0:
+        drop = _voltage_drop(on, world)
+    else:
+        for column in range(on.slots.shape[0]):
+            angle = _encoder(on, world, column)
+            for age in range(on.history.shape[1]):
+                on.history[world, age, column] = angle
 
-    for column in range(lines.shape[0]):
-        line = lines[column]
-        angle = qpos[world, natural(line.slot.qpos)]
-        if line.slot.backlash >= 0:
-            angle += qpos[world, line.slot.backlash]
-        position[world, column] = angle
-        velocity[world, column] = qvel[world, natural(line.slot.dof)]
-        if step == 0:
-            for age in range(ring + 1):
-                history[world, age, column] = angle
-        target = wp.clamp(targets[world, column], target_range[column, 0], target_range[column, 1])
-        history[world, step & ring, column] = target
-
-        ends = delay_steps[world, column]
-        lag = ends[0]
-        if ends[1] > lag:
-            if drawn_for != 4 * line.draw_index + line.per:  # neighbours mostly share a draw: hash once
-                drawn_for = 4 * line.draw_index + line.per
-                draw = uniform(stream_key(counters, world, _DELAY_STREAM, line.per), line.draw_index)
-            lag = wp.min(lag + int(draw * float(ends[1] - lag + 1)), ends[1])
-            if line.keep_order != 0:
-                if step > 0:
-                    lag = wp.min(lag, lags[world, column] + 1)
-                lags[world, column] = lag
-        command[world, column] = history[world, (step - lag) & ring, column]
-
-        if line.powered != 0 and step > 0:
-            if sags_by_current:
-                battery_current += duty[world, column] * current[world, column]
-            else:
-                total_torque += wp.abs(torque[world, column])
-
-    drop = drop_gain[world, 0] * total_torque + resistance[world, 0] * wp.max(battery_current, zero)
-    for column in range(lines.shape[0]):
-        if lines[column].powered != 0:
-            voltage[world, column] = wp.max(open_circuit[world, column] - drop, min_voltage)
-    counters.step[world] = step + 1
+    for index in range(on.lines.shape[0]):
+        line = on.lines[index]
+        draw = uniform(stream_key(on.counters, world, _DELAY_STREAM, line.per), line.draw_index)
+        most_growth = wp.where(line.keep_order != 0 and step > 0, 1, MAX_DELAY_STEPS)
+        _send_signals(on, world, line.run, Turn(step, draw, most_growth))
+        if line.powered != 0:
+            _supply_servos(on, world, line.run, drop)
+    on.counters.step[world] = step + 1
 
 
 def whole_steps(seconds: float, timestep: float) -> int:
@@ -142,12 +187,13 @@ class Feed:
                 f"a delay of {max(d.high for d in delays):g} s is past the limit of {MAX_DELAY_STEPS} physics steps; "
                 "delays are in seconds"
             )
-        lines = records(Line, len(joints))
-        lines["slot"] = addresses
-        lines["per"] = [PER_CODES[delay.per or "step"] for delay in delays]
-        lines["draw_index"] = [column + 1 if delay.independent else 0 for column, delay in enumerate(delays)]
-        lines["keep_order"] = keep_order
-        lines["powered"] = [volts is not None for volts in usual_voltages]
+        kinds = [
+            (PER_CODES[delay.per or "step"], column + 1 if delay.independent else 0, in_order, volts is not None)
+            for column, (delay, in_order, volts) in enumerate(zip(delays, keep_order, usual_voltages, strict=True))
+        ]
+        runs = find_runs(range(len(joints)), kinds)
+        lines = records(Line, len(runs))
+        lines[:] = [(run, *kinds[run["joint"]]) for run in runs]
 
         self.targets, self.command, self.position, self.velocity = (
             wp.zeros(shape, dtype=host.real, device=device) for _ in range(4)
@@ -161,29 +207,30 @@ class Feed:
             span, factor = as_range(battery.voltage, "world"), [1.0] * len(joints)
         self.open_circuit = dice.draw("voltage", span, range(len(joints)), factor)
         depth = 1 << int(ends.max()).bit_length()
-        self.step = bind_worlds(
-            _feed,
-            (host.worlds,),
-            dice.counters,
-            wp.array(lines, dtype=Line, device=device),
-            host.data("qpos"),
-            host.data("qvel"),
-            self.targets,
-            wp.array([joint.target_range for joint in joints], dtype=host.real, device=device),
-            self.delay_steps,
-            wp.zeros(shape, dtype=wp.int32, device=device),
-            wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),
-            self.open_circuit,
-            dice.draw("drop_gain", as_range(battery.drop_gain, "world"), [0]),
-            dice.draw("resistance", as_range(battery.resistance, "world"), [0]),
-            host.real(battery.min_voltage),
-            readouts.torque,
-            readouts.duty,
-            readouts.current,
-            self.command,
-            self.position,
-            self.velocity,
-            readouts.voltage,
-            device=device,
-            threads=host.threads,
+        lowest, highest = np.array([joint.target_range for joint in joints]).T
+        wiring = Wiring.pack(
+            host.real,
+            counters=dice.counters,
+            slots=wp.array(addresses, dtype=Slot, device=device),
+            lines=wp.array(lines, dtype=Line, device=device),
+            qpos=host.data("qpos"),
+            qvel=host.data("qvel"),
+            targets=self.targets,
+            lowest_target=wp.array(lowest.copy(), dtype=host.real, device=device),
+            highest_target=wp.array(highest.copy(), dtype=host.real, device=device),
+            delay_steps=self.delay_steps,
+            lags=wp.zeros(shape, dtype=wp.int32, device=device),
+            history=wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),
+            open_circuit=self.open_circuit,
+            drop_gain=dice.draw("drop_gain", as_range(battery.drop_gain, "world"), [0]),
+            resistance=dice.draw("resistance", as_range(battery.resistance, "world"), [0]),
+            min_voltage=battery.min_voltage,
+            torque=readouts.torque,
+            duty=readouts.duty,
+            current=readouts.current,
+            command=self.command,
+            position=self.position,
+            velocity=self.velocity,
+            voltage=readouts.voltage,
         )
+        self.step = bind_worlds(_feed, (host.worlds,), wiring, device=device, threads=host.threads)

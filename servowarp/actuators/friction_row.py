@@ -20,7 +20,7 @@ def stiffen(joint: mujoco.MjsJoint, timestep: float) -> None:
     joint.solref_friction, joint.solimp_friction = stiff_solref(timestep), _SOLIMP
 
 
-def row_constants(model: mujoco.MjModel, dofs: np.ndarray) -> np.ndarray:
+def row_constants(model: mujoco.MjModel, dofs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Per DOF, the row's damping `b` and its softness `r / dof_invweight0`, as the solver derives them."""
     time_constant, direct = model.dof_solref[dofs].T
     at_rest, deepest = model.dof_solimp[dofs, :2].clip(mujoco.mjMINIMP, mujoco.mjMAXIMP).T
@@ -33,7 +33,7 @@ def row_constants(model: mujoco.MjModel, dofs: np.ndarray) -> np.ndarray:
             f"the friction rows were prepared for a shorter timestep than {model.opt.timestep:g} s; "
             "set the timestep before preparing the model"
         )
-    return np.stack([damping, (1 - at_rest) / at_rest], axis=1)
+    return damping, (1 - at_rest) / at_rest
 
 
 @wp.func

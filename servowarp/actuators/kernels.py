@@ -1,8 +1,9 @@
 """Write a Warp kernel once, and get it in float32 and float64."""
 
+import inspect
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 import warp as wp
@@ -55,9 +56,45 @@ generic(Reals1D, lambda real: wp.array(dtype=real))
 generic(Reals3D, lambda real: wp.array3d(dtype=real))
 
 
+class Arguments:
+    """Subclass it to list a kernel's arguments, which then travel as one struct.
+
+    Warp packs each argument again at every CPU launch, and a struct can be handed on to a `wp.func`.
+    """
+
+    arrays: ClassVar[dict[str, int]]
+    """The fields that are arrays, with their number of dimensions."""
+    _structs: ClassVar[dict[Any, Any]]
+
+    def __init_subclass__(cls) -> None:
+        hints = inspect.get_annotations(cls)
+        cls.arrays = {name: hint.ndim for name, hint in hints.items() if hasattr(hint, "ndim")}
+        cls._structs = {}
+        for real in PRECISIONS:
+            fields = {
+                name: _concrete[id(hint)](real) if id(hint) in _concrete else hint for name, hint in hints.items()
+            }
+            namespace = {"__annotations__": fields, "__module__": cls.__module__}
+            cls._structs[real] = wp.struct(type(f"{cls.__name__}_{real.__name__}", (), namespace))
+        generic(cls, cls._structs.__getitem__)
+
+    @classmethod
+    def pack(cls, real: Any, /, **values: Any) -> Any:
+        struct = cls._structs[real]
+        if values.keys() != struct.vars.keys():
+            raise TypeError(f"{cls.__name__} lacks or does not know {sorted(values.keys() ^ struct.vars.keys())}")
+        packed = struct()
+        for name, value in values.items():
+            if name in cls.arrays and value.strides[-1] != wp.types.type_size_in_bytes(value.dtype):
+                raise TypeError(f"the rows of {name} must be contiguous")
+            setattr(packed, name, value)
+        return packed
+
+
 def kernel(function: Callable[..., None]) -> wp.Kernel:
     """Like `wp.kernel`, with both precisions declared at once so that its module compiles only once."""
     hints = {name: hint for name, hint in function.__annotations__.items() if id(hint) in _concrete}
+    function.__annotations__ |= {name: Any for name, hint in hints.items() if hint in Arguments.__subclasses__()}
     compiled = wp.kernel(function, enable_backward=False)
     if hints:
         for real in PRECISIONS:

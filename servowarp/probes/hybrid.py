@@ -10,7 +10,7 @@ from servowarp.actuators.bam import Bam, BamActuator
 from servowarp.actuators.base import Actuator, Bus, Slots
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.joints import Joint, motor_of
-from servowarp.actuators.kernels import Ints, Real, Reals, kernel
+from servowarp.actuators.kernels import Ints1D, Real, Reals, kernel
 from servowarp.actuators.law import Servos, drive_motor
 from servowarp.actuators.pd import PD, is_implicit, position_servo
 
@@ -35,7 +35,7 @@ class Hybrid(Bam):
 def _replace_terms(
     slots: Slots,
     servos: Servos,
-    member: Ints,
+    member: Ints1D,
     firmware_kp: Reals,
     firmware_target: Reals,
     torque_limit: Real,
@@ -60,7 +60,7 @@ def _replace_terms(
     """Runs after the BAM kernel, and overwrites what is switched off."""
     world, joint = wp.tid()
     slot = slots[joint]
-    servo = servos[member[world, joint]]
+    servo = servos[member[world]]
     volts = voltage[world, slot.column]
     speed = velocity[world, slot.column]
     sag = volts / open_circuit[world, slot.column]
