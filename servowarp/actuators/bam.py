@@ -91,11 +91,13 @@ class BamActuator(Actuator):
 
     def _bind_step(self, bus: Bus) -> Callable[[], None]:
         host, columns = bus.host, bus.addresses["column"].tolist()
-        runs = find_runs(columns, kinds=columns if host.device.is_cuda else None)  # a GPU wants a thread per joint
+        runs = find_runs(columns, kinds=columns if host.device.is_cuda else None)
+        runs_each = 1 if host.device.is_cuda else len(runs)
         damping, softness = friction_row.row_constants(host.model, bus.addresses["dof"])
         wiring = bam_kernels.Wiring.pack(
             host.real,
             runs=wp.array(runs, dtype=Run, device=host.device),
+            runs_each=runs_each,
             slots=bus.slots,
             steps_begun=bus.dice.counters.step,
             dt=host.model.opt.timestep,
@@ -111,12 +113,13 @@ class BamActuator(Actuator):
             enabled=bus.enabled,
             row_damping=wp.array(damping, dtype=host.real, device=host.device),
             row_softness=wp.array(softness, dtype=host.real, device=host.device),
+            stillness=wp.zeros_like(bus.velocity),
             firmware_target=self.firmware_target,
             **{name: host.data(name) for name in _DATA_FIELDS},
             **{name: host.per_world(name) for name in ("dof_invweight0", "dof_frictionloss", "dof_damping")},
             **vars(bus.readouts),
         )
-        grid = host.worlds, len(runs)
+        grid = host.worlds, len(runs) // runs_each
         return bind_worlds(bam_kernels.step, grid, wiring, device=host.device, threads=host.threads)
 
     def _check_stable(self, bus: Bus, kp: float) -> None:

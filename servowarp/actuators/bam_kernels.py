@@ -8,12 +8,13 @@ from servowarp.actuators.base import Slots
 from servowarp.actuators.feed import StepRanges
 from servowarp.actuators.friction_row import row_force
 from servowarp.actuators.kernels import Arguments, Flags, Ints1D, Mask, Real, Reals, Reals1D, kernel, natural
-from servowarp.actuators.law import Servos, drive_motor, dry_friction, limit_rate, stribeck
+from servowarp.actuators.law import SIMD, Servos, drive_motor, dry_friction, limit_rate, stribeck
 from servowarp.actuators.runs import Runs, over_run
 
 
 class Wiring(Arguments):
     runs: Runs
+    runs_each: int
     slots: Slots
     steps_begun: Ints1D
     dt: Real
@@ -40,6 +41,7 @@ class Wiring(Arguments):
     row_damping: Reals1D
     row_softness: Reals1D
     # In and out:
+    stillness: Reals  # scratch, by column
     firmware_target: Reals
     ctrl: Reals
     dof_frictionloss: Reals
@@ -59,8 +61,7 @@ def _has_solved(on: Any, world: int) -> bool:
 
 @wp.func
 def _stillness(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
-    """The budget's array holds it until `_friction` has run."""
-    on.friction_budget[world, column] = stribeck(servo, on.velocity[world, column])
+    on.stillness[world, column] = stribeck(servo, on.velocity[world, column], SIMD)
 
 
 @wp.func
@@ -75,7 +76,7 @@ def _friction(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
 
     has_solved, zero = _has_solved(on, world), type(speed)(0.0)
     motor, external = wp.where(has_solved, on.torque[world, column], zero), wp.where(has_solved, external, zero)
-    budget = on.friction_scale[world, joint] * dry_friction(servo, motor, external, on.friction_budget[world, column])
+    budget = on.friction_scale[world, joint] * dry_friction(servo, motor, external, on.stillness[world, column])
     on.dof_frictionloss[world, dof] = budget
     on.dof_damping[world, dof] = servo.friction_viscous
     on.friction_budget[world, column] = budget
@@ -109,12 +110,18 @@ _drive_motors = over_run(Wiring, _motor)
 
 @kernel
 def step(first_world: int, on: Wiring) -> None:
-    task, index = wp.tid()
-    world, run = natural(first_world + task), on.runs[index]
+    """Each thread takes `runs_each` runs: all of a world's on a CPU, and one of a single joint on a GPU."""
+    task, part = wp.tid()
+    world = natural(first_world + task)
     servo = on.servos[natural(on.member[world])]
-    _find_stillness(on, world, run, servo)
-    _set_friction(on, world, run, servo)  # from the last step's torque, so before the motors
-    _drive_motors(on, world, run, servo)
+    first, end = part * on.runs_each, (part + 1) * on.runs_each
+    # One wide loop, over other groups' columns too, costs less than one for each run.
+    span, last = on.runs[first], on.runs[end - 1]
+    span.length = last.column + last.length - span.column
+    _find_stillness(on, world, span, servo)
+    for index in range(first, end):
+        _set_friction(on, world, on.runs[index], servo)  # from the last step's torque, so before the motors
+        _drive_motors(on, world, on.runs[index], servo)
 
 
 @kernel

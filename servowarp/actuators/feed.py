@@ -153,7 +153,7 @@ def _feed(first_world: int, on: Wiring) -> None:
         line = on.lines[index]
         draw = uniform(stream_key(on.counters, world, _DELAY_STREAM, line.per), line.draw_index)
         most_growth = wp.where(line.keep_order != 0 and step > 0, 1, MAX_DELAY_STEPS)
-        _send_signals(on, world, line.run, Turn(step, draw, most_growth))
+        _send_signals(on, world, line.run, Turn(step, draw, most_growth))  # type: ignore[call-arg]
         if line.powered != 0:
             _supply_servos(on, world, line.run, drop)
     on.counters.step[world] = step + 1

@@ -4,7 +4,6 @@ The model is BAM (Duclusaud, Passault, Padois and Ly, ICRA 2025). Units are SI, 
 Every function works in float32 and float64; `servo` is a `Coefficients` struct of the same precision.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -12,9 +11,9 @@ from typing import Any
 import warp as wp
 
 from servowarp.actuators.kernels import Real, generic, records
-from servowarp.actuators.powers import exp2, log2
+from servowarp.actuators.powers import stretched_exponential
 
-_MINUS_LOG2_E = wp.float64(-math.log2(math.e))
+SIMD, SCALAR = True, False  # for `stribeck`
 
 
 @cache
@@ -94,15 +93,18 @@ def drive_motor(servo: Any, kp: Real, error: Real, velocity: Real, supply: Real,
 
 
 @wp.func
-def stribeck(servo: Any, velocity: Real) -> Real:
-    """How near the joint is to rest, from 1 down to 0: `exp(-|velocity / dtheta_stribeck| ^ alpha)`."""
-    zero = type(velocity)(0.0)
-    if servo.dtheta_stribeck == zero:
-        return zero
-    power = servo.alpha * log2(wp.abs(velocity) / servo.dtheta_stribeck)
-    # Past these ends the result is within 1e-16 of 1 or of 0.
-    power = wp.clamp(power, type(velocity)(-54.0), type(velocity)(5.25))
-    return wp.where(velocity == zero, type(velocity)(1.0), exp2(type(velocity)(_MINUS_LOG2_E) * exp2(power)))
+def stribeck(servo: Any, velocity: Real, simd: bool) -> Real:
+    """How near the joint is to rest, from 1 down to 0: `exp(-|velocity / dtheta_stribeck| ^ alpha)`.
+
+    `simd` changes only the speed. Without it the C library is used, which is quicker for one value at a time.
+    """
+    if servo.dtheta_stribeck == type(velocity)(0.0):
+        return type(velocity)(0.0)
+    ratio = wp.abs(velocity) / servo.dtheta_stribeck
+    if simd:
+        return stretched_exponential(ratio, servo.alpha)
+    # Faster than pow, and as exact. At rest the logarithm is minus infinity, which gives 1.
+    return wp.exp(-wp.exp(servo.alpha * wp.log(ratio)))
 
 
 @wp.func

@@ -1,6 +1,6 @@
-"""`exp2` and `log2` as plain arithmetic. A call into the C library would keep a CPU loop from using SIMD.
+"""Powers as plain arithmetic, since a call into the C library would keep a CPU loop from using SIMD.
 
-Both are good to a few units in the last place of their precision.
+`exp2` and `log2` are good to three units in the last place of their precision.
 """
 
 import math
@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 import warp as wp
+
+from servowarp.actuators.kernels import Real
+
+_MINUS_LOG2_E = wp.float64(-math.log2(math.e))
 
 
 def _define(real: Any, word: Any, exp_terms: int, log_terms: int) -> tuple[Any, Any]:
@@ -63,3 +67,11 @@ exp2, log2 = _define(wp.float32, wp.uint32, exp_terms=8, log_terms=4)
 _exp2_double, _log2_double = _define(wp.float64, wp.uint64, exp_terms=14, log_terms=10)
 exp2.add_overload(_exp2_double)
 log2.add_overload(_log2_double)
+
+
+@wp.func
+def stretched_exponential(x: Real, power: Real) -> Real:
+    """`exp(-x ^ power)`, for x from 0 up."""
+    # Past these ends the result is within 1e-16 of 1 or of 0.
+    exponent = wp.clamp(power * log2(x), type(x)(-54.0), type(x)(5.25))
+    return wp.where(x == type(x)(0.0), type(x)(1.0), exp2(type(x)(_MINUS_LOG2_E) * exp2(exponent)))

@@ -10,7 +10,15 @@ import warp as wp
 from servowarp.actuators.feed import whole_steps
 from servowarp.actuators.friction_row import IMPEDANCE
 from servowarp.actuators.kernels import Floats, Floats1D, Ints1D, kernel, records
-from servowarp.actuators.law import coefficients_type, drive_motor, dry_friction, limit_rate, pack_servos, stribeck
+from servowarp.actuators.law import (
+    SCALAR,
+    coefficients_type,
+    drive_motor,
+    dry_friction,
+    limit_rate,
+    pack_servos,
+    stribeck,
+)
 from servowarp.actuators.servo import Servo
 from servowarp.actuators.threads import Split, cores, shares
 from servowarp.errors import ServowarpError
@@ -94,7 +102,8 @@ def roll_out(
             goal = limit_rate(servo, goal, wp.lerp(newer, older, blend), dt)
             older = newer
 
-            budget = dry_friction(servo, motor, gravity, stribeck(servo, velocity))  # from the last step's torques
+            stillness = stribeck(servo, velocity, SCALAR)
+            budget = dry_friction(servo, motor, gravity, stillness)  # from the last step's torques
             powered = enabled[run.first_step + step] > 0.5
             motor, _duty, _current, _saturated = drive_motor(
                 servo, run.kp, goal - position, velocity, run.voltage, powered

@@ -17,33 +17,34 @@ INPUTS = ("kp", "supply", "target", "previous_target", "velocity", "enabled", "m
 
 
 @kernel
-def evaluate(servos: Servos, dt: Real, inputs: Reals, out: Reals) -> None:
+def evaluate(servos: Servos, dt: Real, simd: bool, inputs: Reals, out: Reals) -> None:
     i = wp.tid()
     servo = servos[0]
     error = limit_rate(servo, inputs[3, i], inputs[2, i], dt)
     on = inputs[5, i] > type(dt)(0.0)
     torque, duty, current, _saturated = drive_motor(servo, inputs[0, i], error, inputs[4, i], inputs[1, i], on)
     out[i, 0] = torque
-    out[i, 1] = dry_friction(servo, inputs[6, i], inputs[7, i], stribeck(servo, inputs[4, i]))
+    out[i, 1] = dry_friction(servo, inputs[6, i], inputs[7, i], stribeck(servo, inputs[4, i], simd))
     out[i, 2] = servo.friction_viscous
     out[i, 3] = duty
     out[i, 4] = current
 
 
-def run(name, model, real):
+def run(name, model, real, simd=True):
     case = REFERENCE[name]
     inputs = wp.array([case["inputs"][key] for key in INPUTS], dtype=real)
     out = wp.full((inputs.shape[1], 5), np.nan, dtype=real)
     servos = pack_servos([sw.load_servo(name, model).coefficients()], real, inputs.device)
-    wp.launch(evaluate, inputs.shape[1], [servos, real(case["dt"]), inputs, out])
+    wp.launch(evaluate, inputs.shape[1], [servos, real(case["dt"]), simd, inputs, out])
     return out.numpy()
 
 
+@pytest.mark.parametrize("simd", [True, False])
 @pytest.mark.parametrize(("name", "model"), EVERY_MODEL)
-def test_torque_and_friction_match_bam(name, model):
+def test_torque_and_friction_match_bam(name, model, simd):
     expected = np.array(REFERENCE[name]["torque_budget_viscous"][model])
-    np.testing.assert_allclose(run(name, model, wp.float64)[:, :3], expected, rtol=0, atol=1e-9)
-    np.testing.assert_allclose(run(name, model, wp.float32)[:, :3], expected, rtol=1e-5, atol=0)
+    np.testing.assert_allclose(run(name, model, wp.float64, simd)[:, :3], expected, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(run(name, model, wp.float32, simd)[:, :3], expected, rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("name", sw.bundled_servos())
