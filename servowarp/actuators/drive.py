@@ -104,7 +104,7 @@ class Drive:
         for group in plan.groups:
             self._allocate(group)
         own = [launch for group in plan.groups for launch in group.actuator.launches()]
-        self._step = in_turn([*self.dice.at_step, self.feed.step, *own])
+        self.step = in_turn([*self.dice.at_step, self.feed.step, *own])
 
     def _allocate(self, group: Group) -> None:
         host, feed, addresses = self.host, self.feed, self.addresses[group.columns]
@@ -151,9 +151,6 @@ class Drive:
             group.actuator.reset(self._mask)
         for launch in self._after_reset:
             launch()
-
-    def step(self) -> None:
-        self._step()
 
 
 def refuse_options(model: mujoco.MjModel) -> None:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby, pairwise
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 Launch = Callable[[], None]
@@ -27,12 +28,15 @@ class Split:
     parts: Sequence[Launch]
 
     def __call__(self) -> None:
-        others = [_pool(os.getpid()).submit(part) for part in self.parts[1:]]
+        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+        for part in self.parts[1:]:
+            _jobs(os.getpid()).put((part, outcomes))
         try:
             self.parts[0]()
         finally:  # even on Ctrl-C, nothing may go on writing to arrays that the caller then frees
-            for other in others:
-                other.result()
+            errors = [outcomes.get() for _ in self.parts[1:]]
+        for error in filter(None, errors):
+            raise error
 
 
 def in_turn(launches: Sequence[Launch]) -> Launch:
@@ -52,6 +56,26 @@ def _run_each(launches: Sequence[Launch]) -> None:
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork inherits the pool without its threads."""
-    return ThreadPoolExecutor(cores(), thread_name_prefix="servowarp")
+def _jobs(process: int) -> SimpleQueue[Any]:
+    """A queue that threads serve. One for each process, since a fork inherits the queue without its threads.
+
+    With the caches cold, a `ThreadPoolExecutor`'s futures take about half as long as the launches themselves.
+    """
+    jobs: SimpleQueue[Any] = SimpleQueue()
+    for _ in range(max(1, cores() - 1)):
+        Thread(target=_serve, args=[jobs], name="servowarp", daemon=True).start()
+    return jobs
+
+
+def _serve(jobs: SimpleQueue[Any]) -> None:
+    while True:
+        _attempt(*jobs.get())  # in a call of its own, so that an idle thread keeps no launch's arrays alive
+
+
+def _attempt(launch: Launch, outcomes: SimpleQueue[BaseException | None]) -> None:
+    try:
+        launch()
+    except BaseException as error:
+        outcomes.put(error)
+    else:
+        outcomes.put(None)

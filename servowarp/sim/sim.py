@@ -12,7 +12,7 @@ from servowarp.actuators.base import Readouts
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.drive import Drive, refuse_options
 from servowarp.actuators.groups import compile_spec, prepare
-from servowarp.actuators.kernels import Ints1D, Mask, bind, kernel
+from servowarp.actuators.kernels import Ints1D, Mask, bind, bind_worlds, kernel
 from servowarp.actuators.threads import in_turn
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
@@ -104,6 +104,9 @@ class Sim:
         def launch(compiled: wp.Kernel, *arguments: Any) -> Callable[[], None]:
             return bind(compiled, self.worlds, *arguments, device=self.device)
 
+        def threaded(compiled: wp.Kernel, *arguments: Any) -> Callable[[], None]:
+            return bind_worlds(compiled, (self.worlds,), *arguments, device=self.device, threads=self.engine.threads)
+
         def joined(*launches: Callable[[], None]) -> Callable[[], None]:
             return self.engine.between_steps(in_turn(launches))
 
@@ -112,8 +115,8 @@ class Sim:
             return launch(arrays.copy_worlds, self._mask, True, row, live)
 
         self._given = wp.zeros_like(self.drive.targets)
-        accept_targets = launch(health.accept_targets, self._given, self.drive.targets, self.status)
-        flag_bad_state = launch(health.flag_bad_state, self.qpos, self.qvel, self.status)
+        accept_targets = threaded(health.accept_targets, self._given, self.drive.targets, self.status)
+        flag_bad_state = threaded(health.flag_bad_state, self.qpos, self.qvel, self.status)
         sense = [self._feet.step] if self._feet else []
         later_steps = [joined(*sense, self.drive.step)] * (self.substeps - 1)
         self._before_steps = [joined(accept_targets, self.drive.step), *later_steps]
