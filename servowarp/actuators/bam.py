@@ -1,6 +1,7 @@
 """The BAM servo on a robot: the law gives the torque, and MuJoCo's solver does the sticking."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal
 
 import mujoco
@@ -94,11 +95,14 @@ class BamActuator(Actuator):
         runs = find_runs(columns, kinds=columns if host.device.is_cuda else None)
         runs_each = 1 if host.device.is_cuda else len(runs)
         damping, softness = friction_row.row_constants(host.model, bus.addresses["dof"])
+        table = partial(wp.array, device=host.device)
         wiring = bam_kernels.Wiring.pack(
             host.real,
-            runs=wp.array(runs, dtype=Run, device=host.device),
+            runs=table(runs, Run),
             runs_each=runs_each,
-            slots=bus.slots,
+            dofs=table(bus.addresses["dof"], wp.int32),
+            controls=table(bus.addresses["ctrl"], wp.int32),
+            outputs=table(bus.addresses["output"], wp.int32),
             steps_begun=bus.dice.counters.step,
             dt=host.model.opt.timestep,
             servos=self.servos,
@@ -111,8 +115,8 @@ class BamActuator(Actuator):
             position=bus.position,
             velocity=bus.velocity,
             enabled=bus.enabled,
-            row_damping=wp.array(damping, dtype=host.real, device=host.device),
-            row_softness=wp.array(softness, dtype=host.real, device=host.device),
+            row_damping=table(damping, host.real),
+            row_softness=table(softness, host.real),
             stillness=wp.zeros_like(bus.velocity),
             firmware_target=self.firmware_target,
             **{name: host.data(name) for name in _DATA_FIELDS},

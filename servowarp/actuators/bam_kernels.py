@@ -7,7 +7,7 @@ import warp as wp
 from servowarp.actuators.base import Slots
 from servowarp.actuators.feed import StepRanges
 from servowarp.actuators.friction_row import row_force
-from servowarp.actuators.kernels import Arguments, Flags, Ints1D, Mask, Real, Reals, Reals1D, kernel, natural
+from servowarp.actuators.kernels import Arguments, Flags, Ints1D, Mask, Real, Reals, Reals1D, clip, kernel, natural
 from servowarp.actuators.law import SIMD, Servos, drive_motor, dry_friction, limit_rate, stribeck
 from servowarp.actuators.runs import Runs, over_run
 
@@ -15,7 +15,9 @@ from servowarp.actuators.runs import Runs, over_run
 class Wiring(Arguments):
     runs: Runs
     runs_each: int
-    slots: Slots
+    dofs: Ints1D
+    controls: Ints1D
+    outputs: Ints1D
     steps_begun: Ints1D
     dt: Real
     # The servos:
@@ -66,9 +68,9 @@ def _stillness(on: Any, world: int, joint: int, column: int, servo: Any) -> None
 
 @wp.func
 def _friction(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
-    dof = natural(on.slots[joint].dof)
+    dof = natural(on.dofs[joint])
     # The external torque is everything on the joint but the servo's own three terms: motor, viscous and dry friction.
-    speed = on.actuator_velocity[world, natural(on.slots[joint].output)]
+    speed = on.actuator_velocity[world, natural(on.outputs[joint])]
     softness = on.row_softness[joint] * on.dof_invweight0[world, dof]
     dry = row_force(on.qacc[world, dof], speed, on.dof_frictionloss[world, dof], on.row_damping[joint], softness)
     own = on.qfrc_actuator[world, dof] - on.dof_damping[world, dof] * speed + dry
@@ -91,12 +93,12 @@ def _motor(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
     wanted, duty, current, saturated = drive_motor(
         servo, on.kp[world, joint], target - angle, speed, on.voltage[world, column], on.enabled[world, column]
     )
-    torque = wp.clamp(wanted, -on.torque_limit, on.torque_limit)
+    torque = clip(wanted, -on.torque_limit, on.torque_limit)
     if torque != wanted:
         current, saturated = torque / servo.kt, True
 
     on.firmware_target[world, joint] = target
-    on.ctrl[world, natural(on.slots[joint].ctrl)] = torque
+    on.ctrl[world, natural(on.controls[joint])] = torque
     on.torque[world, column] = torque
     on.duty[world, column] = duty
     on.current[world, column] = current

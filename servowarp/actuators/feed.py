@@ -1,23 +1,26 @@
 """What every servo is fed at the start of a physics step: delayed target, encoder, speed and supply."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.base import Host, Readouts, Slot, Slots
+from servowarp.actuators.base import Host, Readouts
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.dice import PER_CODES, Counters, Dice, stream_id, stream_key, uniform
 from servowarp.actuators.joints import Joint
 from servowarp.actuators.kernels import (
     Arguments,
     Ints,
+    Ints1D,
     Real,
     Reals,
     Reals1D,
     Reals3D,
     bind_worlds,
+    clip,
     kernel,
     natural,
     records,
@@ -56,9 +59,11 @@ StepRanges: Any = wp.array2d(dtype=wp.vec2i)
 
 class Wiring(Arguments):
     counters: Counters
-    slots: Slots
     lines: Lines
     # The robot:
+    qpos_at: Ints1D
+    backlash_at: Ints1D
+    dofs: Ints1D
     qpos: Reals
     qvel: Reals
     # Commands:
@@ -85,18 +90,18 @@ class Wiring(Arguments):
 
 @wp.func
 def _encoder(on: Any, world: int, column: int) -> Real:
-    slot = on.slots[column]
-    angle = on.qpos[world, natural(slot.qpos)]
-    return wp.where(slot.backlash < 0, angle, angle + on.qpos[world, wp.max(slot.backlash, 0)])
+    angle = on.qpos[world, natural(on.qpos_at[column])]
+    gap = on.backlash_at[column]
+    return wp.where(gap < 0, angle, angle + on.qpos[world, wp.max(gap, 0)])
 
 
 @wp.func
 def _signals(on: Any, world: int, joint: int, column: int, turn: Turn) -> None:
     on.position[world, column] = _encoder(on, world, column)
-    on.velocity[world, column] = on.qvel[world, natural(on.slots[column].dof)]
+    on.velocity[world, column] = on.qvel[world, natural(on.dofs[column])]
 
     ring = natural(on.history.shape[1] - 1)  # the depth is a power of two
-    target = wp.clamp(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
+    target = clip(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
     on.history[world, turn.step & ring, column] = target
     ends = on.delay_steps[world, column]
     lag = wp.min(ends[0] + int(turn.draw * float(ends[1] - ends[0] + 1)), ends[1])
@@ -122,13 +127,14 @@ def _voltage_drop(on: Any, world: int) -> Real:
     load = type(resistance)(0.0)
     for index in range(on.lines.shape[0]):
         line = on.lines[index]
-        first = natural(line.run.column)
-        if line.powered != 0 and resistance > zero:
-            for column in range(first, first + line.run.length):
+        column = natural(line.run.column)
+        end = wp.where(line.powered != 0, column + line.run.length, 0)
+        while column < end:  # Warp's `range` would take more instructions than the sum does
+            if resistance > zero:
                 load += on.duty[world, column] * on.current[world, column]
-        elif line.powered != 0:
-            for column in range(first, first + line.run.length):
+            else:
                 load += wp.abs(on.torque[world, column])
+            column += 1
     return wp.where(resistance > zero, resistance, on.drop_gain[world, 0]) * wp.max(load, zero)
 
 
@@ -144,7 +150,7 @@ def _feed(first_world: int, on: Wiring) -> None:
     if step > 0:
         drop = _voltage_drop(on, world)
     else:
-        for column in range(on.slots.shape[0]):
+        for column in range(on.dofs.shape[0]):
             angle = _encoder(on, world, column)
             for age in range(on.history.shape[1]):
                 on.history[world, age, column] = angle
@@ -208,16 +214,19 @@ class Feed:
         self.open_circuit = dice.draw("voltage", span, range(len(joints)), factor)
         depth = 1 << int(ends.max()).bit_length()
         lowest, highest = np.array([joint.target_range for joint in joints]).T
+        table = partial(wp.array, device=device)
         wiring = Wiring.pack(
             host.real,
             counters=dice.counters,
-            slots=wp.array(addresses, dtype=Slot, device=device),
-            lines=wp.array(lines, dtype=Line, device=device),
+            lines=table(lines, Line),
+            qpos_at=table(addresses["qpos"], wp.int32),
+            backlash_at=table(addresses["backlash"], wp.int32),
+            dofs=table(addresses["dof"], wp.int32),
             qpos=host.data("qpos"),
             qvel=host.data("qvel"),
             targets=self.targets,
-            lowest_target=wp.array(lowest.copy(), dtype=host.real, device=device),
-            highest_target=wp.array(highest.copy(), dtype=host.real, device=device),
+            lowest_target=table(lowest, host.real),
+            highest_target=table(highest, host.real),
             delay_steps=self.delay_steps,
             lags=wp.zeros(shape, dtype=wp.int32, device=device),
             history=wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),

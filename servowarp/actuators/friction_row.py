@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Real
+from servowarp.actuators.kernels import Real, clip
 from servowarp.errors import ServowarpError
 
 IMPEDANCE = 0.99  # the share of the stopping torque that the row applies
@@ -39,7 +39,7 @@ def row_constants(model: mujoco.MjModel, dofs: np.ndarray) -> tuple[np.ndarray, 
 @wp.func
 def row_force(qacc: Real, velocity: Real, frictionloss: Real, damping: Real, softness: Real) -> Real:
     """`efc_force` of a DOF's friction row, from the inputs and the result of the same solve."""
-    return wp.clamp(-(qacc + damping * velocity) / softness, -frictionloss, frictionloss)
+    return clip(-(qacc + damping * velocity) / softness, -frictionloss, frictionloss)
 
 
 def refuse_other_solves(model: mujoco.MjModel) -> None:

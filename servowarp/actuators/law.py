@@ -10,7 +10,7 @@ from typing import Any
 
 import warp as wp
 
-from servowarp.actuators.kernels import Real, generic, records
+from servowarp.actuators.kernels import Real, clip, generic, records
 from servowarp.actuators.powers import stretched_exponential
 
 SIMD, SCALAR = True, False  # for `stribeck`
@@ -62,7 +62,7 @@ def pack_servos(rows: Sequence[Mapping[str, float]], real: Any, device: Any) -> 
 def limit_rate(servo: Any, previous: Real, target: Real, dt: Real) -> Real:
     """The firmware's own target, which follows the commanded one at `max_velocity` at most."""
     reach = servo.max_velocity * dt
-    return wp.clamp(target, previous - reach, previous + reach)
+    return clip(target, previous - reach, previous + reach)
 
 
 @wp.func
@@ -74,22 +74,19 @@ def drive_motor(servo: Any, kp: Real, error: Real, velocity: Real, supply: Real,
     zero = type(error)(0.0)
     back_emf = servo.kt * velocity
     demand = kp * servo.error_gain * error
-    limit = supply * servo.max_pwm
 
+    # Both kinds of firmware ask for some voltage across the winding's resistance.
+    asked = supply * demand - back_emf
     if servo.current_control != zero:
-        wanted = wp.where(enabled, demand - servo.velocity_gain * wp.sqrt(kp) * velocity, zero)
-        amps = wp.clamp(wanted, -servo.max_current, servo.max_current)
         # The supply bounds the current even with torque off: past no-load speed the bridge brakes.
-        amps = wp.clamp(amps, (-limit - back_emf) / servo.R, (limit - back_emf) / servo.R)
-        return servo.kt * amps, (servo.R * amps + back_emf) / supply, amps, amps != wanted
-
-    if not enabled:
+        asked = wp.where(enabled, servo.R * (demand - servo.velocity_gain * wp.sqrt(kp) * velocity), zero)
+    elif not enabled:
         return zero, zero, zero, False
-    headroom = servo.R * servo.max_current
-    volts = wp.clamp(supply * demand, back_emf - headroom, back_emf + headroom)
-    volts = wp.clamp(volts, -limit, limit)
-    current = (volts - back_emf) / servo.R
-    return servo.kt * current, volts / supply, current, volts != supply * demand
+
+    headroom, limit = servo.R * servo.max_current, supply * servo.max_pwm
+    given = clip(clip(asked, -headroom, headroom), -limit - back_emf, limit - back_emf)
+    current = given / servo.R
+    return servo.kt * current, (given + back_emf) / supply, current, given != asked
 
 
 @wp.func

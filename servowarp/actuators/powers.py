@@ -1,15 +1,17 @@
 """Powers as plain arithmetic, since a call into the C library would keep a CPU loop from using SIMD.
 
-`exp2` and `log2` are good to three units in the last place of their precision.
+`exp2` and `log2` are good to 4e-7 in float32 and 1e-13 in float64, relative to their result.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import warp as wp
+from numpy.polynomial import Chebyshev, Polynomial
 
-from servowarp.actuators.kernels import Real
+from servowarp.actuators.kernels import Real, clip
 
 _MINUS_LOG2_E = wp.float64(-math.log2(math.e))
 
@@ -26,8 +28,8 @@ def _define(real: Any, word: Any, exp_terms: int, log_terms: int) -> tuple[Any, 
     # Adding this to a small number leaves the nearest integer, plus the bias, in the sum's lowest bits.
     rounder, rounder_bits = real(2.0**fraction_bits + bias), word(bits_of(2.0**fraction_bits))
     centring = word(bits_of(1.0) - bits_of(math.sqrt(0.5)))
-    exp_series = _series(real, [math.log(2) ** n / math.factorial(n) for n in range(exp_terms)])
-    log_series = _series(real, [2 / math.log(2) / (2 * n + 1) for n in range(log_terms)])
+    exp_series = _series(real, np.exp2, (-0.5, 0.5), exp_terms)
+    log_series = _series(real, lambda z: 2 / math.log(2) * np.arctanh(z**0.5) / z**0.5, (0, 0.0295), log_terms)
 
     @wp.func
     def exp2(x: real) -> real:
@@ -47,9 +49,10 @@ def _define(real: Any, word: Any, exp_terms: int, log_terms: int) -> tuple[Any, 
     return exp2, log2
 
 
-def _series(real: Any, coefficients: list[float]) -> Any:
-    """A polynomial of an even number of terms. Its even and odd halves do not wait for each other."""
-    terms, pairs = [real(value) for value in reversed(coefficients)], len(coefficients) // 2
+def _series(real: Any, function: Callable[..., Any], domain: tuple[float, float], count: int) -> Any:
+    """A polynomial near `function`, with an even `count` of terms. Its two halves do not wait for each other."""
+    fitted = Chebyshev.interpolate(function, count - 1, domain).convert(kind=Polynomial)
+    terms, pairs = [real(value) for value in reversed(fitted.coef)], count // 2
 
     @wp.func
     def series(x: real) -> real:
@@ -63,8 +66,8 @@ def _series(real: Any, coefficients: list[float]) -> Any:
     return series
 
 
-exp2, log2 = _define(wp.float32, wp.uint32, exp_terms=8, log_terms=4)
-_exp2_double, _log2_double = _define(wp.float64, wp.uint64, exp_terms=14, log_terms=10)
+exp2, log2 = _define(wp.float32, wp.uint32, exp_terms=6, log_terms=4)
+_exp2_double, _log2_double = _define(wp.float64, wp.uint64, exp_terms=10, log_terms=6)
 exp2.add_overload(_exp2_double)
 log2.add_overload(_log2_double)
 
@@ -73,5 +76,5 @@ log2.add_overload(_log2_double)
 def stretched_exponential(x: Real, power: Real) -> Real:
     """`exp(-x ^ power)`, for x from 0 up."""
     # Past these ends the result is within 1e-16 of 1 or of 0.
-    exponent = wp.clamp(power * log2(x), type(x)(-54.0), type(x)(5.25))
+    exponent = clip(power * log2(x), type(x)(-54.0), type(x)(5.25))
     return wp.where(x == type(x)(0.0), type(x)(1.0), exp2(type(x)(_MINUS_LOG2_E) * exp2(exponent)))
