@@ -16,7 +16,8 @@ lint: .venv/.full
 	$(BIN)/lint-imports
 
 # The actuators and the mjlab integration, on the oldest and the newest mjlab.
-STACK_TESTS := tests/integrations/mjlab tests/actuators/test_law.py tests/sim/test_own_loop.py tests/test_cuda.py -k 'not envs'
+STACK_TESTS := tests/integrations/mjlab tests/actuators/test_law.py tests/actuators/test_powers.py tests/actuators/test_runs.py \
+  tests/sim/test_own_loop.py tests/test_cuda.py -k 'not envs'
 stacks: .venv-oldest/.oldest .venv-newest/.newest
 	.venv-oldest/bin/pytest $(STACK_TESTS)
 	.venv-newest/bin/pytest $(STACK_TESTS)

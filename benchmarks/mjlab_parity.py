@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from examples.mjlab_task import fall_times
-from tests.integrations.mjlab.pair import RECIPE, in_lockstep, ours, theirs
+from tests.integrations.mjlab.pair import FEETECH, NO_DELAY, RECIPE, in_lockstep, ours, theirs
 
 WORLDS, STEPS, SETTLED = 8, 100, 3
 
@@ -36,9 +36,20 @@ def main() -> None:
     drops = 7.4 - in_lockstep(ours(WORLDS, **sag), theirs(WORLDS, **sag), STEPS)["voltage"][SETTLED:]
     print(f"mean sag over 0.1 Ω: ours {drops[:, 0].mean():.3f} V, BAM {drops[:, 1].mean():.3f} V")
 
-    from_zero = partial(theirs, start_at_home=False)
-    for name, make in (("ours", ours), ("BAM", theirs), ("BAM, its delay buffer starting at 0 rad", from_zero)):
-        times = fall_times(make(64, **RECIPE)).numpy()
+    torques = in_lockstep(ours(WORLDS, **FEETECH), theirs(WORLDS, **FEETECH), STEPS, size=0.0)["torque"]
+    apart("a Feetech's torque at the first step", torques[:1])
+    last_apart = np.flatnonzero(np.abs(torques[:, 0] - torques[:, 1]).max(axis=(1, 2)) > 1e-4)[-1]
+    apart(f"and from step {last_apart + 1}", torques[last_apart + 1 :])
+
+    untouched = partial(theirs, start_at_home=False)
+    for name, make, options in (
+        ("ours, no delay", ours, RECIPE | NO_DELAY),
+        ("BAM, no delay", untouched, RECIPE | NO_DELAY),
+        ("ours", ours, RECIPE),
+        ("BAM, its delay buffer starting at HOME", theirs, RECIPE),
+        ("BAM, its delay buffer starting at 0 rad", untouched, RECIPE),
+    ):
+        times = fall_times(make(64, **options)).numpy()
         print(f"{name}: {np.isfinite(times).sum()} of 64 fell, after {times.mean():.3f} s (sd {times.std(ddof=1):.3f})")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import mujoco
 import numpy as np
@@ -37,6 +37,10 @@ class Bam(ServoConfig):
 
     def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
         return BamActuator(self, joints, battery)
+
+
+def _wants_a_thread_per_joint(device: Any) -> bool:
+    return bool(device.is_cuda)
 
 
 class BamActuator(Actuator):
@@ -76,24 +80,33 @@ class BamActuator(Actuator):
         friction_row.refuse_other_solves(host.model)
         gain_scale = as_range(config.gain_scale, "episode")
         self._check_stable(bus, self._kp * gain_scale.high)
-        self._bus = bus
         self.kp = bus.draw("gain", gain_scale, self._kp)
         self.damping_scale = bus.array(1.0)  # times the speed that the motor sees: back-EMF, or a velocity loop
         self.friction_scale = bus.draw("friction", as_range(config.friction_scale, "episode"))
         self.servos = pack_servos([member.coefficients() for member in self._members], host.real, host.device)
         self.member = wp.zeros(host.worlds, dtype=wp.int32, device=host.device)
         self.firmware_target = bus.array()
-        self._pick = bus.draw(
-            "member", Range(low=0, high=len(self._members) * bool(config.ensemble), per=config.ensemble)
-        )
-        own_lags = [whole_steps(member.command_delay, host.model.opt.timestep) for member in self._members]
-        self._own_lags = wp.array(own_lags, dtype=wp.int32, device=host.device)
+        self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
+        self._resets = self._bind_resets(bus)
         self._launches = [self._bind_step(bus)]
+
+    def _bind_resets(self, bus: Bus) -> list[Callable[[], None]]:
+        host, config = bus.host, self._config
+        fields = host.per_world("dof_frictionloss"), host.per_world("dof_damping")
+        rest = bus.bind(bam_kernels.rest, self._mask, self.servos, self.member, *fields)
+        if not config.ensemble:
+            return [rest]
+        pick = bus.draw("member", Range(low=0, high=len(self._members), per=config.ensemble))
+        own_lags = [whole_steps(member.command_delay, host.model.opt.timestep) for member in self._members]
+        lags = wp.array(own_lags, dtype=wp.int32, device=host.device), config.delay is None, bus.delay_steps
+        picked = self.member, host.per_world("dof_armature")
+        return [bus.bind(bam_kernels.pick_member, self._mask, self.servos, pick, *lags, *picked), rest]
 
     def _bind_step(self, bus: Bus) -> Callable[[], None]:
         host, columns = bus.host, bus.addresses["column"].tolist()
-        runs = find_runs(columns, kinds=columns if host.device.is_cuda else None)
-        runs_each = 1 if host.device.is_cuda else len(runs)
+        alone = _wants_a_thread_per_joint(host.device)
+        runs = find_runs(columns, kinds=columns if alone else None)
+        runs_each = 1 if alone else len(runs)
         damping, softness = friction_row.row_constants(host.model, bus.addresses["dof"])
         table = partial(wp.array, device=host.device)
         wiring = bam_kernels.Wiring.pack(
@@ -139,14 +152,9 @@ class BamActuator(Actuator):
         )
 
     def reset(self, mask: wp.array) -> None:
-        bus, per_world = self._bus, self._bus.host.per_world
-        if self._config.ensemble:
-            lags = self._own_lags, self._config.delay is None, bus.delay_steps
-            bus.bind(
-                bam_kernels.pick_member, mask, self.servos, self._pick, *lags, self.member, per_world("dof_armature")
-            )()
-        fields = per_world("dof_frictionloss"), per_world("dof_damping")
-        bus.bind(bam_kernels.rest, mask, self.servos, self.member, *fields)()
+        wp.copy(self._mask, mask)
+        for launch in self._resets:
+            launch()
 
     def step(self) -> None:
         for launch in self._launches:

@@ -9,7 +9,7 @@ from servowarp.actuators.feed import StepRanges
 from servowarp.actuators.friction_row import row_force
 from servowarp.actuators.kernels import Arguments, Flags, Ints1D, Mask, Real, Reals, Reals1D, clip, kernel, natural
 from servowarp.actuators.law import SIMD, Servos, drive_motor, dry_friction, limit_rate, stribeck
-from servowarp.actuators.runs import Runs, over_run
+from servowarp.actuators.runs import Run, Runs, over_run
 
 
 class Wiring(Arguments):
@@ -118,8 +118,8 @@ def step(first_world: int, on: Wiring) -> None:
     servo = on.servos[natural(on.member[world])]
     first, end = part * on.runs_each, (part + 1) * on.runs_each
     # One wide loop, over other groups' columns too, costs less than one for each run.
-    span, last = on.runs[first], on.runs[end - 1]
-    span.length = last.column + last.length - span.column
+    head, tail = on.runs[first], on.runs[end - 1]
+    span = Run(head.joint, head.column, tail.column + tail.length - head.column)  # type: ignore[call-arg]
     _find_stillness(on, world, span, servo)
     for index in range(first, end):
         _set_friction(on, world, on.runs[index], servo)  # from the last step's torque, so before the motors

@@ -133,7 +133,8 @@ class PDActuator(Actuator):
         )
         self.kp, self.kv = bus.draw("gain", gain_scale, kp), bus.array(kv)
         self.joint_damping = bus.array(host.model.dof_damping[dofs])
-        self._bus = bus
+        self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
+        self._reset = bus.bind(_reset, self._mask, self.joint_damping, host.per_world("dof_damping"))
         self._step = bus.bind(
             _step,
             bus.command,
@@ -152,7 +153,8 @@ class PDActuator(Actuator):
         )
 
     def reset(self, mask: wp.array) -> None:
-        self._bus.bind(_reset, mask, self.joint_damping, self._bus.host.per_world("dof_damping"))()
+        wp.copy(self._mask, mask)
+        self._reset()
 
     def step(self) -> None:
         self._step()

@@ -10,6 +10,7 @@ import warp as wp
 from servowarp.actuators.kernels import Floats, Floats1D, Ints, Ints1D, Mask, bind, kernel
 from servowarp.envs.tags import ENDING_TAG, TERM_TAG
 from servowarp.envs.task import Buffers
+from servowarp.sim.health import OVERFLOWED
 
 RUNNING, TIME_OUT, DIVERGED = -1, 0, 1
 _OWN_ENDINGS = ("time_out", "diverged")
@@ -22,6 +23,7 @@ class Ledger:
     terminated: Mask
     truncated: Mask
     ending: Ints1D
+    overflowed: Mask
     length: Ints1D
     lived: Ints1D  # the same, but for a head start that a trainer may give `length`
     term_sums: Floats
@@ -55,6 +57,7 @@ def _judge(
     ledger.length[world] = length
     ledger.lived[world] = ledger.lived[world] + 1
     ledger.ending[world] = ending
+    ledger.overflowed[world] = (status[world] & OVERFLOWED) != 0
     ledger.terminated[world] = ending > TIME_OUT
     ledger.truncated[world] = ending == TIME_OUT
     alive[world] = ending == RUNNING
@@ -116,6 +119,8 @@ class Episodes:
         self.truncated = ledger.truncated = zeros(wp.bool)
         self.ending = ledger.ending = zeros(wp.int32)
         """An index into `endings`, or -1."""
+        self.overflowed = ledger.overflowed = zeros(wp.bool)
+        """True where the ending is `diverged` because contacts or constraints were dropped."""
         self.length = ledger.length = zeros(wp.int32)
         ledger.lived = zeros(wp.int32)
         ledger.term_sums = zeros(wp.float32, len(terms))

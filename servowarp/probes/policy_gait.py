@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from servowarp.envs.env import Env
-from servowarp.envs.episodes import DIVERGED, RUNNING
 from servowarp.envs.policy import Policy
 from servowarp.errors import ServowarpError
 from servowarp.probes.trial import MAX_SAMPLES, Recording
-from servowarp.probes.walk import AHEAD, walking_task
+from servowarp.probes.walk import AHEAD, FirstEndings, walking_task
 from servowarp.progress import Progress
 from servowarp.sim.config import SimConfig
 from servowarp.sim.feet import Feet
@@ -30,24 +29,23 @@ class PolicyGait:
 
     def record(self, readers: Mapping[str, Callable[[], np.ndarray]], progress: Progress) -> Recording:
         env, dt = self._env, self.sim.control_dt
-        endings, upright = np.full(env.worlds, RUNNING), []
+        endings, upright = FirstEndings(env), []
         samples: dict[str, list[np.ndarray]] = {name: [] for name in readers}
         for step in range(self._steps):
             env.step(self._policy.act(env.observations["actor"]))
-            endings = np.where(endings == RUNNING, env.episodes.ending.numpy(), endings)
-            upright.append(endings == RUNNING)
+            upright.append(endings.follow())
             for name, read in readers.items():
                 samples[name].append(np.array(read()))
             if step % 10 == 0:
                 progress("", step / self._steps)
             if not upright[-1].any():
                 break
-        sound = endings != DIVERGED
+        sound = endings.sound
         return Recording(
             time=np.arange(1, len(upright) + 1) * dt,
             values={name: np.stack(rows)[:, sound] for name, rows in samples.items()},
             upright=np.stack(upright)[:, sound],
             fall_time=np.where(upright[-1], np.nan, (np.sum(upright, axis=0) + 1) * dt)[sound],
             sound=sound,
-            trouble={"diverged": int((~sound).sum()), "overflowed": 0},
+            trouble=endings.trouble(),
         )

@@ -26,9 +26,31 @@ def walking_task(setup: SimConfig, command: Twist | None, duration: float) -> Ve
     return VelocityConfig(**given, commands=Commands(fixed=command), episode_seconds=duration, curriculum_pace=0)
 
 
+class FirstEndings:
+    """How each world's first episode ended."""
+
+    def __init__(self, env: Env) -> None:
+        self._episodes = env.episodes
+        self.codes, self._overflowed = np.full(env.worlds, RUNNING), np.zeros(env.worlds, dtype=bool)
+
+    def follow(self) -> np.ndarray:
+        """Call it after each step. It returns the worlds whose first episode goes on."""
+        was_running = self.codes == RUNNING
+        self.codes = np.where(was_running, self._episodes.ending.numpy(), self.codes)
+        self._overflowed |= was_running & self._episodes.overflowed.numpy()
+        return self.codes == RUNNING
+
+    @property
+    def sound(self) -> np.ndarray:
+        return self.codes != DIVERGED
+
+    def trouble(self) -> dict[str, int]:
+        return {"diverged": int((~self.sound & ~self._overflowed).sum()), "overflowed": int(self._overflowed.sum())}
+
+
 def walk(env: Env, policy: Policy, progress: Progress, watch: Callable[[], bool] = lambda: True) -> dict[str, Any]:
-    """Figures over the time that worlds were upright, with intervals over worlds. Diverged worlds are left out."""
-    running, endings = np.ones(env.worlds, dtype=bool), np.full(env.worlds, RUNNING)
+    """Figures over the time that worlds were upright, with intervals over worlds. Troubled worlds are left out."""
+    running, endings = np.ones(env.worlds, dtype=bool), FirstEndings(env)
     steps, returns, strides = np.zeros(env.worlds), np.zeros(env.worlds), _Strides(env)
     totals = {name: np.zeros(env.worlds) for name in _sample(env)}
     samples = np.zeros(env.worlds)
@@ -36,8 +58,7 @@ def walk(env: Env, policy: Policy, progress: Progress, watch: Callable[[], bool]
         env.step(policy.act(env.observations["actor"]))
         steps += running
         returns += running * env.episodes.reward.numpy()
-        endings = np.where(running, env.episodes.ending.numpy(), endings)
-        running = endings == RUNNING  # an ended world already shows its next episode
+        running = endings.follow()  # an ended world already shows its next episode
         samples += running
         for name, values in _sample(env).items():
             totals[name] += np.where(running, values, 0)
@@ -47,9 +68,9 @@ def walk(env: Env, policy: Policy, progress: Progress, watch: Callable[[], bool]
         if not watch() or not running.any():
             break
 
-    sound, dt = endings != DIVERGED, env.sim.control_dt
-    figures = {"worlds": sound.sum(), "diverged": (~sound).sum(), "overflowed": 0}
-    figures |= statistics.fraction("survival", np.isin(endings, (RUNNING, TIME_OUT))[sound])
+    sound, dt = endings.sound, env.sim.control_dt
+    figures = {"worlds": sound.sum()} | endings.trouble()
+    figures |= statistics.fraction("survival", np.isin(endings.codes, (RUNNING, TIME_OUT))[sound])
     figures |= statistics.mean("upright_s", steps[sound] * dt) | statistics.mean("return", returns[sound])
     for name, total in totals.items():
         bounds = (0, 1) if name.endswith("_fraction") else (-np.inf, np.inf)

@@ -2,7 +2,6 @@
 
 import logging
 import multiprocessing
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -11,6 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from servowarp.actuators.threads import cores
 from servowarp.envs.env import Env
 from servowarp.errors import ServowarpError
 from servowarp.files import make_folder, write_whole
@@ -57,7 +57,7 @@ def launch(
     if jobs < 1 or (dask and jobs > 1):
         raise ServowarpError("jobs must be 1 or more, and is for local runs: a Dask cluster has its own workers")
     if jobs > 1 and config.env.threads is None:
-        config = config.changed({"env": {"threads": max(1, (os.cpu_count() or 1) // jobs)}})
+        config = config.changed({"env": {"threads": max(1, cores() // jobs)}})
     gates = list(dict.fromkeys(gates or [config.env.gate]))
     sides: dict[str, list[Path]] = {}
     runs: dict[Path, dict[str, Any]] = {}

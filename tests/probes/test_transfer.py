@@ -20,6 +20,11 @@ def test_a_bundled_policy_walks_under_its_own_actuator(name):
     assert name == "pd" or figures["flight_fraction"] < 0.05  # the stiff one runs
 
 
+def test_an_overflow_is_reported_under_its_own_cause():
+    figures = evaluate("bam", worlds=2, duration=1, engine="mjwarp", max_contacts=1).results
+    assert figures["overflowed"] == 2 - figures["worlds"] > 0 and figures["diverged"] == 0
+
+
 @pytest.mark.parametrize(("name", "preset"), [("bam", "laptop"), ("pd", "laptop_stiff")])
 def test_a_bundled_policy_came_from_its_preset(name, preset):
     configs = {

@@ -6,6 +6,7 @@ import io
 import bam.mjlab
 import numpy as np
 import torch
+from bam.feetech.actuator import STS3215Actuator
 from mjlab.envs import ManagerBasedRlEnv
 from mjlab.managers.event_manager import EventTermCfg
 
@@ -15,6 +16,10 @@ from servowarp.integrations.mjlab import BamActuatorCfg
 NOMINAL = {"target_names_expr": SERVO.target_names_expr, "motor_name": "xl330", "model": "m6", "kp_fw": 200, "vin": 7.4}
 # The Microduck recipe, as far as BAM 1.0.2 can say it.
 RECIPE = NOMINAL | {"vin_range": (6.5, 8.2), "vin_min": 6.0, "delay_min_lag": 3, "delay_max_lag": 6}
+NO_DELAY = {"delay_min_lag": 0, "delay_max_lag": 0}
+FEETECH = {"motor_name": "feetech_sts3215_7_4V", "model": "m1", "kp_fw": 16}
+# BAM sets this only when it loads a bench log, so in mjlab its first step would fail.
+STS3215Actuator.q_target_smooth = 0.0
 
 
 def make_env(actuators, worlds, **events):

@@ -12,7 +12,17 @@ import servowarp as sw
 from examples import mjlab_task
 from servowarp.integrations.mjlab import BamActuatorCfg, ServoActuatorCfg
 from servowarp.sim.engine import choose_engine
-from tests.integrations.mjlab.pair import NOMINAL, RECIPE, actuate, in_lockstep, make_env, ours, servo_of, theirs
+from tests.integrations.mjlab.pair import (
+    FEETECH,
+    NOMINAL,
+    RECIPE,
+    actuate,
+    in_lockstep,
+    make_env,
+    ours,
+    servo_of,
+    theirs,
+)
 
 LEGS, HEAD = (".*_(hip_.*|knee|ankle)",), ("(neck|head)_.*",)
 ROBOT = {"asset_cfg": SceneEntityCfg("robot", joint_names=(".*",))}
@@ -53,6 +63,12 @@ def test_the_duck_falls_as_soon_as_under_bam():
     one_battery = RECIPE | {"vin_range": None}  # or the two sides' draws would differ by more than they do
     our_times, their_times = (mjlab_task.fall_times(make(16, **one_battery)) for make in (ours, theirs))
     assert float(our_times.mean()) == pytest.approx(float(their_times.mean()), rel=0.05)
+
+
+def test_a_feetech_differs_from_bams_only_until_their_rate_limits_meet():
+    torques = in_lockstep(ours(2, **FEETECH), theirs(2, **FEETECH), 40, size=0.0)["torque"]
+    assert np.abs(torques[0, 0]).max() < 1e-4 and np.abs(torques[0, 1]).max() > 0.5  # BAM's pulls towards 0 rad
+    np.testing.assert_allclose(torques[30:, 0], torques[30:, 1], atol=1e-5)
 
 
 def test_the_examples_duck_falls():
