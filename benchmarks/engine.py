@@ -13,8 +13,8 @@ from benchmarks.workload import CONTROL_STEPS, SUBSTEPS, offsets
 
 
 class Ours:
-    def __init__(self, engine: str, worlds: int, steps: int = CONTROL_STEPS) -> None:
-        self.sim = sim = sw.Sim(sw.SimConfig(actuator="bam", engine=engine, worlds=worlds))
+    def __init__(self, engine: str, worlds: int, steps: int = CONTROL_STEPS, actuator: str = "bam") -> None:
+        self.sim = sim = sw.Sim(sw.SimConfig(actuator=actuator, engine=engine, worlds=worlds))
         self.targets = [wp.array(sim.home + row, sim.qpos.dtype, device=sim.device) for row in offsets(worlds, steps)]
         self.physics_steps = worlds * steps * SUBSTEPS
 
@@ -112,14 +112,16 @@ def _check_same_motion(qpos: np.ndarray, ours: Ours) -> None:
 def beside_bare(engine: str, worlds: int, steps: int, rounds: int) -> None:
     ours = Ours(engine, worlds, steps)
     bare = (bare_mujoco if engine == "mujoco" else bare_mjwarp)(ours)
-    shares = {"share": ours.actuator_share} if engine == "mujoco" else {}
+    shares = {}
+    if engine == "mujoco":
+        shares = {"BAM": ours.actuator_share, "PD": Ours(engine, worlds, steps, "pd").actuator_share}
     taken = in_turns({"ours": ours.time, "bare": bare} | shares, rounds)
     print(f"{engine} on {ours.sim.device}, {worlds} worlds")
     for name in ("ours", "bare"):
         print(f"  {name}: {spread([ours.physics_steps / each for each in taken[name]], ',.0f')} physics steps/s")
     print(f"  of the bare engine's speed: {spread(ratios(taken['bare'], taken['ours']), '.1%')}")
-    if shares:
-        print(f"  the actuator's share of a step: {spread(taken['share'], '.1%')}")
+    for name in shares:
+        print(f"  {name}'s share of a step: {spread(taken[name], '.1%')}")
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import mujoco
 import numpy as np
@@ -16,7 +16,7 @@ from servowarp.actuators.joints import Joint, motor_of, replace_passive_terms
 from servowarp.actuators.kernels import bind_worlds
 from servowarp.actuators.law import pack_servos
 from servowarp.actuators.ranges import NonNegativeRanged, Range, as_range
-from servowarp.actuators.runs import Run, find_runs
+from servowarp.actuators.runs import runs_on, thread_per_joint
 from servowarp.actuators.servo_config import ServoConfig
 from servowarp.actuators.stability import check_stable
 from servowarp.errors import ServowarpError
@@ -37,10 +37,6 @@ class Bam(ServoConfig):
 
     def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
         return BamActuator(self, joints, battery)
-
-
-def _wants_a_thread_per_joint(device: Any) -> bool:
-    return bool(device.is_cuda)
 
 
 class BamActuator(Actuator):
@@ -103,15 +99,14 @@ class BamActuator(Actuator):
         return [bus.bind(bam_kernels.pick_member, self._mask, self.servos, pick, *lags, *picked), rest]
 
     def _bind_step(self, bus: Bus) -> Callable[[], None]:
-        host, columns = bus.host, bus.addresses["column"].tolist()
-        alone = _wants_a_thread_per_joint(host.device)
-        runs = find_runs(columns, kinds=columns if alone else None)
-        runs_each = 1 if alone else len(runs)
+        host = bus.host
+        runs = runs_on(host.device, bus.addresses["column"])
+        runs_each = 1 if thread_per_joint(host.device) else len(runs)
         damping, softness = friction_row.row_constants(host.model, bus.addresses["dof"])
         table = partial(wp.array, device=host.device)
         wiring = bam_kernels.Wiring.pack(
             host.real,
-            runs=table(runs, Run),
+            runs=runs,
             runs_each=runs_each,
             dofs=table(bus.addresses["dof"], wp.int32),
             controls=table(bus.addresses["ctrl"], wp.int32),

@@ -1,7 +1,8 @@
 """The ideal position PD, equal to MuJoCo's own `position` actuator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import mujoco
@@ -11,8 +12,20 @@ import warp as wp
 from servowarp.actuators.base import Actuator, ActuatorConfig, Bus, Slots
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.joints import Joint
-from servowarp.actuators.kernels import Flags, Mask, Real, Reals, kernel
+from servowarp.actuators.kernels import (
+    Arguments,
+    Flags,
+    Ints1D,
+    Mask,
+    Real,
+    Reals,
+    Reals1D,
+    bind_worlds,
+    kernel,
+    natural,
+)
 from servowarp.actuators.ranges import PositiveRanged, as_range
+from servowarp.actuators.runs import Runs, over_run, runs_on
 from servowarp.actuators.stability import check_stable
 from servowarp.errors import ServowarpError
 from servowarp.settings import NonNegative, Positive
@@ -64,36 +77,47 @@ def position_servo(kp: Real, kv: Real, error: Real, velocity: Real, low: Real, h
     return torque, torque, type(kv)(0.0), saturated
 
 
-@kernel
-def _step(
-    slots: Slots,
-    command: Reals,
-    position: Reals,
-    velocity: Reals,
-    enabled: Flags,
-    kp: Reals,
-    kv: Reals,
-    limits: Reals,
-    joint_damping: Reals,
-    implicit: bool,
+class Wiring(Arguments):
+    runs: Runs
+    dofs: Ints1D
+    controls: Ints1D
+    command: Reals
+    position: Reals
+    velocity: Reals
+    enabled: Flags
+    kp: Reals
+    kv: Reals
+    least_torque: Reals1D
+    most_torque: Reals1D
+    joint_damping: Reals
     # Out:
-    ctrl: Reals,
-    dof_damping: Reals,
-    torque_out: Reals,
-    saturated_out: Flags,
-) -> None:
-    world, joint = wp.tid()
-    slot = slots[joint]
-    error = command[world, slot.column] - position[world, slot.column]
-    speed = velocity[world, slot.column]
-    on = type(error)(wp.where(enabled[world, slot.column], 1.0, 0.0))
+    ctrl: Reals
+    dof_damping: Reals
+    torque: Reals
+    saturated: Flags
+
+
+@wp.func
+def _servo(on: Any, world: int, joint: int, column: int, implicit: bool) -> None:
+    error = on.command[world, column] - on.position[world, column]
+    power = type(error)(wp.where(on.enabled[world, column], 1.0, 0.0))
+    kp, kv = power * on.kp[world, joint], power * on.kv[world, joint]
     torque, control, damping, saturated = position_servo(
-        on * kp[world, joint], on * kv[world, joint], error, speed, limits[joint, 0], limits[joint, 1], implicit
+        kp, kv, error, on.velocity[world, column], on.least_torque[joint], on.most_torque[joint], implicit
     )
-    ctrl[world, slot.ctrl] = control
-    dof_damping[world, slot.dof] = joint_damping[world, joint] + damping
-    torque_out[world, slot.column] = torque
-    saturated_out[world, slot.column] = saturated
+    on.ctrl[world, natural(on.controls[joint])] = control
+    on.dof_damping[world, natural(on.dofs[joint])] = on.joint_damping[world, joint] + damping
+    on.torque[world, column] = torque
+    on.saturated[world, column] = saturated
+
+
+_drive_servos = over_run(Wiring, _servo)
+
+
+@kernel
+def _step(first_world: int, on: Wiring, implicit: bool) -> None:
+    task, index = wp.tid()
+    _drive_servos(on, natural(first_world + task), on.runs[index], implicit)
 
 
 @kernel
@@ -135,22 +159,32 @@ class PDActuator(Actuator):
         self.joint_damping = bus.array(host.model.dof_damping[dofs])
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
         self._reset = bus.bind(_reset, self._mask, self.joint_damping, host.per_world("dof_damping"))
-        self._step = bus.bind(
-            _step,
-            bus.command,
-            bus.position,
-            bus.velocity,
-            bus.enabled,
-            self.kp,
-            self.kv,
-            wp.array([joint.force_range for joint in self._joints], dtype=host.real, device=host.device),
-            self.joint_damping,
-            implicit,
-            host.data("ctrl"),
-            host.per_world("dof_damping"),
-            bus.readouts.torque,
-            bus.readouts.saturated,
+        self._step = self._bind_step(bus, implicit)
+
+    def _bind_step(self, bus: Bus, implicit: bool) -> Callable[[], None]:
+        host, table = bus.host, partial(wp.array, device=bus.host.device)
+        runs = runs_on(host.device, bus.addresses["column"])
+        least, most = np.array([joint.force_range for joint in self._joints]).T
+        wiring = Wiring.pack(
+            host.real,
+            runs=runs,
+            dofs=table(bus.addresses["dof"], wp.int32),
+            controls=table(bus.addresses["ctrl"], wp.int32),
+            command=bus.command,
+            position=bus.position,
+            velocity=bus.velocity,
+            enabled=bus.enabled,
+            kp=self.kp,
+            kv=self.kv,
+            least_torque=table(least, host.real),
+            most_torque=table(most, host.real),
+            joint_damping=self.joint_damping,
+            ctrl=host.data("ctrl"),
+            dof_damping=host.per_world("dof_damping"),
+            torque=bus.readouts.torque,
+            saturated=bus.readouts.saturated,
         )
+        return bind_worlds(_step, (host.worlds, len(runs)), wiring, implicit, device=host.device, threads=host.threads)
 
     def reset(self, mask: wp.array) -> None:
         wp.copy(self._mask, mask)
@@ -158,3 +192,6 @@ class PDActuator(Actuator):
 
     def step(self) -> None:
         self._step()
+
+    def launches(self) -> Sequence[Callable[[], None]]:
+        return [self._step]

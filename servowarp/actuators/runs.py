@@ -39,6 +39,16 @@ def find_runs(columns: Sequence[int], kinds: Sequence[Any] | None = None) -> np.
     return np.array([(run[0], columns[run[0]], len(run)) for run in runs], dtype=struct.numpy_dtype())
 
 
+def thread_per_joint(device: Any) -> bool:
+    return bool(device.is_cuda)
+
+
+def runs_on(device: Any, columns: np.ndarray) -> wp.array:
+    """A group's runs: as long as can be on a CPU, and of one joint each on a GPU."""
+    listed = columns.tolist()
+    return wp.array(find_runs(listed, listed if thread_per_joint(device) else None), dtype=Run, device=device)
+
+
 @wp.func_native("#ifdef __CUDA_ARCH__\nreturn true;\n#else\nreturn false;\n#endif\n")
 def _on_gpu() -> bool: ...  # type: ignore[empty-body]
 

@@ -9,7 +9,7 @@ import pytest
 import warp as wp
 
 import servowarp as sw
-from servowarp.actuators import bam
+from servowarp.actuators import bam, runs
 from servowarp.actuators.kernels import Arguments, Real, Reals
 from servowarp.actuators.runs import find_runs
 from tests.robots import make, write
@@ -18,8 +18,8 @@ SERVO = sw.Bam(servo="xl330", delay=0.01)
 BATTERY = sw.Battery(voltage=7.0)
 COMPILE = """
 import warp as wp
-from servowarp.actuators import bam_kernels, feed
-for module in (bam_kernels, feed):
+from servowarp.actuators import bam_kernels, feed, pd
+for module in (bam_kernels, feed, pd):
     wp.load_module(module, device="cpu")
 """
 
@@ -70,8 +70,16 @@ def test_interleaved_groups_do_not_disturb_each_other(tmp_path, each_alone):
     np.testing.assert_allclose(mixed[..., others], swing(tmp_path, others, other_servo), rtol=0, atol=1e-9)
 
 
+def test_a_scattered_pd_group_moves_as_its_joints_do_alone(tmp_path):
+    pd, ours = sw.PD(kp=2.0, kv=0.01, torque_limit=0.5), [0, 2, 3, 4, 5, 6, 8]
+    groups = [pd.replace(joints=[f"j{n}" for n in ours]), SERVO.replace(joints=["j1", "j7"])]
+    alone = np.concatenate([swing(tmp_path, [n], pd) for n in ours], axis=-1)
+    np.testing.assert_allclose(swing(tmp_path, range(9), groups)[..., ours], alone, rtol=0, atol=1e-9)
+
+
 def test_a_gpus_thread_for_each_joint_gives_the_same(tmp_path, each_alone, monkeypatch):
-    monkeypatch.setattr(bam, "_wants_a_thread_per_joint", lambda device: True)
+    for module in (bam, runs):
+        monkeypatch.setattr(module, "thread_per_joint", lambda device: True)
     np.testing.assert_allclose(swing(tmp_path, range(19)), each_alone, rtol=0, atol=1e-9)
 
 
@@ -79,7 +87,7 @@ def test_the_compiler_vectorises_every_loop(tmp_path):
     """It warns of each loop that it cannot, but only while it compiles: hence the empty cache."""
     environment = os.environ | {"WARP_CACHE_PATH": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True, check=True)
-    assert len(list(tmp_path.rglob("*.o"))) == 2
+    assert len(list(tmp_path.rglob("*.o"))) == 3
     assert "not vectorized" not in done.stdout + done.stderr
 
 
