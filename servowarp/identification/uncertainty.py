@@ -18,6 +18,7 @@ _SPAN = 0.03
 _REFIT: dict[str, Any] = {"tolerance": 0.003, "stalls": 2, "span": _SPAN, "most_steps": 8}
 _MOST_STAGES = 12
 _AS_GOOD = 1.01  # times the error of the fit
+_FLAT = 1.001
 _MOST_LOOKS_A_SECOND = 20  # beyond this the slopes' own error would pass for information
 
 
@@ -114,9 +115,12 @@ def intervals(
 
 
 def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) -> np.ndarray:
-    """Move one parameter in stages, refitting the others, for as long as the logs are explained as well."""
+    """Move one parameter in stages, refitting the others, for as long as the logs are explained as well.
+
+    It goes past `distance` while the error does not rise at all: where the fit lay in a flat valley is chance.
+    """
     name = list(problem.space.free)[index]
-    good_enough = _AS_GOOD * problem.errors(point[None])[0]
+    least = problem.errors(point[None])[0]
     axis = np.eye(len(point))[index]
     end, stride = problem.space.clip(point + distance * axis)[index], abs(distance) / 4
     for _ in range(_MOST_STAGES):
@@ -125,8 +129,10 @@ def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) ->
         servo = problem.space.servo(point + np.clip(end - point[index], -stride, stride) * axis)
         held = problem.space.fixing(**{name: getattr(servo, name)})
         found, error = descend(replace(problem, space=held), held.point(servo), **_REFIT)
-        if error > good_enough:  # the valley ends here, or bends too sharply for this stride
+        if error > _AS_GOOD * least:  # the valley ends here, or bends too sharply for this stride
             stride /= 2
         else:
             point = problem.space.point(held.servo(found))
+            if error <= _FLAT * least and abs(end - point[index]) < 1e-6:
+                end = problem.space.clip(point + distance / 4 * axis)[index]
     return point
