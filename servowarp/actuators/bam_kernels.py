@@ -151,7 +151,8 @@ def pick_member(
     world, joint = wp.tid()
     if mask[world]:
         index = wp.min(int(pick[world, joint]), servos.shape[0] - 1)
-        member[world] = index
+        if joint == 0:  # all of a world's joints share the pick
+            member[world] = index
         dof_armature[world, slots[joint].dof] = servos[index].armature
         if use_own_lag:
             delay_steps[world, slots[joint].column] = wp.vec2i(own_lags[index], own_lags[index])

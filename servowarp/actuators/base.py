@@ -126,6 +126,11 @@ class Actuator(ABC):
     reports_torque: bool = False
     """If not, the torque readout is the engine's `qfrc_actuator`."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "step" in vars(cls) and "launches" not in vars(cls):  # a parent's parts would bypass the new `step`
+            cls.launches = Actuator.launches  # type: ignore[method-assign]
+
     def prepare(self, spec: mujoco.MjSpec) -> None:  # noqa: B027
         """Edit the joints before compilation. Each already has one unlimited motor of gear 1."""
 

@@ -57,7 +57,7 @@ generic(Reals3D, lambda real: wp.array3d(dtype=real))
 
 
 class Arguments:
-    """Subclass it to list a kernel's arguments, which then travel as one struct.
+    """A direct subclass lists a kernel's arguments, which then travel as one struct.
 
     Warp packs each argument again at every CPU launch, and a struct can be handed on to a `wp.func`.
     """
@@ -135,7 +135,7 @@ def natural(index: int) -> int:
 
 @wp.func
 def clip(value: Real, low: Real, high: Real) -> Real:
-    """`wp.clamp` in two CPU instructions; Warp's own takes eight, to allow for ends that are NaN."""
+    """`wp.clamp` in two CPU instructions, not eight. A NaN value gives `low`, and the ends must not be NaN."""
     above = wp.where(value > low, value, low)
     return wp.where(above < high, above, high)
 

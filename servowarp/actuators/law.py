@@ -62,7 +62,8 @@ def pack_servos(rows: Sequence[Mapping[str, float]], real: Any, device: Any) -> 
 def limit_rate(servo: Any, previous: Real, target: Real, dt: Real) -> Real:
     """The firmware's own target, which follows the commanded one at `max_velocity` at most."""
     reach = servo.max_velocity * dt
-    return clip(target, previous - reach, previous + reach)
+    low, high = previous - reach, previous + reach
+    return wp.where(target < low, low, wp.where(target > high, high, target))  # `clip` would keep a NaN for ever
 
 
 @wp.func

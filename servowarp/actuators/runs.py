@@ -58,8 +58,8 @@ def over_run(arguments: type[Arguments], body: Any, wide: bool = False) -> Any:
 
     `on` holds the `arguments`, and `shared` is any value. No joint may touch what another one writes.
     `wide` takes 16 joints at a time, not 4: for a long chain of arithmetic with few loads and stores.
-    The compiler warns if it must leave the loop scalar. So the body may not call the C library, and on Warp 1.12
-    a long function that it calls must have no other caller in the module.
+    Calls into the C library stay scalar. On Warp 1.12 a long function that the body calls must have no other caller
+    in the module, or it is not inlined, and the compiler warns that it left the loop scalar.
     """
     # Warp knows strides only at run time. `Arguments.pack` has checked these.
     strides = (f"on.{name}.strides[{ndim - 1}] = sizeof(*on.{name}.data);" for name, ndim in arguments.arrays.items())

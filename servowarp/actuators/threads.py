@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby, pairwise
 from queue import SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any
 
 Launch = Callable[[], None]
@@ -28,15 +28,42 @@ class Split:
     parts: Sequence[Launch]
 
     def __call__(self) -> None:
-        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
-        for part in self.parts[1:]:
-            _jobs(os.getpid()).put((part, outcomes))
+        others = [_Job(part) for part in self.parts[1:]]
+        for job in others:
+            _jobs(os.getpid()).put(job)
         try:
             self.parts[0]()
-        finally:  # even on Ctrl-C, nothing may go on writing to arrays that the caller then frees
-            errors = [outcomes.get() for _ in self.parts[1:]]
-        for error in filter(None, errors):
-            raise error
+        finally:
+            _wait_for(others)
+        for job in others:
+            if job.error:
+                raise job.error
+
+
+class _Job:
+    def __init__(self, launch: Launch) -> None:
+        self._launch, self.has_ended, self.running = launch, False, Lock()
+        self.error: BaseException | None = None
+        self.running.acquire()
+
+    def run(self) -> None:
+        try:
+            self._launch()
+        except BaseException as error:
+            self.error = error
+        self.has_ended = True
+        self.running.release()
+
+
+def _wait_for(jobs: Sequence[_Job]) -> None:
+    """Even on Ctrl-C, so that nothing goes on writing to arrays that the caller then resets or frees."""
+    try:
+        for job in jobs:
+            if not job.has_ended:
+                job.running.acquire()
+    except KeyboardInterrupt:
+        _wait_for(jobs)
+        raise
 
 
 def in_turn(launches: Sequence[Launch]) -> Launch:
@@ -56,26 +83,17 @@ def _run_each(launches: Sequence[Launch]) -> None:
 
 
 @cache
-def _jobs(process: int) -> SimpleQueue[Any]:
+def _jobs(process: int) -> SimpleQueue[_Job]:
     """A queue that threads serve. One for each process, since a fork inherits the queue without its threads.
 
     With the caches cold, a `ThreadPoolExecutor`'s futures take about half as long as the launches themselves.
     """
-    jobs: SimpleQueue[Any] = SimpleQueue()
+    jobs: SimpleQueue[_Job] = SimpleQueue()
     for _ in range(max(1, cores() - 1)):
         Thread(target=_serve, args=[jobs], name="servowarp", daemon=True).start()
     return jobs
 
 
-def _serve(jobs: SimpleQueue[Any]) -> None:
+def _serve(jobs: SimpleQueue[_Job]) -> None:
     while True:
-        _attempt(*jobs.get())  # in a call of its own, so that an idle thread keeps no launch's arrays alive
-
-
-def _attempt(launch: Launch, outcomes: SimpleQueue[BaseException | None]) -> None:
-    try:
-        launch()
-    except BaseException as error:
-        outcomes.put(error)
-    else:
-        outcomes.put(None)
+        jobs.get().run()  # unnamed, so that an idle thread keeps no launch's arrays alive

@@ -44,6 +44,15 @@ def test_an_order_keeping_jitter_never_goes_back(tmp_path):
     assert np.unique(seen).tolist() == [3, 4, 5, 6] and np.diff(seen, axis=0).max() == 1
 
 
+def test_order_is_kept_when_a_held_lag_grows(tmp_path):
+    sim, seen = make(chain(tmp_path), sw.PD(delay=(0.005, 0.025), keep_order=True), substeps=1), []
+    for step in range(15):
+        sim.drive.feed.delay_steps.numpy()[:] = 1 if step < 10 else 5  # as mjlab's `delay_hold_prob` does
+        sim.step(np.full(3, step * 1e-3))
+        seen.append(step - round(sim.drive.feed.command.numpy()[0, 0] * 1e3))
+    assert seen[9:] == [1, 2, 3, 4, 5, 5]
+
+
 @pytest.mark.parametrize(("per", "changes"), [("episode", True), ("world", False)])
 def test_a_held_delay(tmp_path, per, changes):
     first, second = (lags(tmp_path, 20, resets=n, delay=sw.Range(low=0, high=0.04, per=per)) for n in (0, 1))

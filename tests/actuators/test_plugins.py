@@ -8,6 +8,7 @@ import warp as wp
 
 import servowarp as sw
 from servowarp.actuators import Actuator, ActuatorConfig, Mask, Reals, Slots, kernel, registry
+from servowarp.actuators.pd import PDActuator
 from tests.robots import ENGINES, make, pendulum, trajectory
 
 
@@ -102,3 +103,18 @@ def test_a_class_can_be_registered_without_a_package(monkeypatch):
 
     with pytest.raises(sw.ServowarpError, match="taken"):
         registry.register(Impostor)
+
+
+def test_a_subclass_that_overrides_step_is_not_bypassed():
+    calls = []
+
+    class Counting(PDActuator):
+        def step(self):
+            calls.append(super().step())
+
+    class CountingPD(sw.PD):
+        def build(self, joints, battery):
+            return Counting(self, joints)
+
+    make(actuator=CountingPD(), graph=False).step(np.zeros(14))
+    assert len(calls) == 4

@@ -1,6 +1,7 @@
 """However joints fall into runs and SIMD lanes, each gets the same physics."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -83,11 +84,12 @@ def test_a_gpus_thread_for_each_joint_gives_the_same(tmp_path, each_alone, monke
     np.testing.assert_allclose(swing(tmp_path, range(19)), each_alone, rtol=0, atol=1e-9)
 
 
-def test_the_compiler_vectorises_every_loop(tmp_path):
-    """It warns of each loop that it cannot, but only while it compiles: hence the empty cache."""
+def test_no_loop_is_left_scalar_or_calls_the_c_library(tmp_path):
+    """The compiler warns of a loop that it cannot vectorise, but only while it compiles: hence the empty cache."""
     environment = os.environ | {"WARP_CACHE_PATH": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True, check=True)
-    assert len(list(tmp_path.rglob("*.o"))) == 3
+    symbols = [re.findall(rb"\0_?(?:exp|log|pow)2?f?\0", path.read_bytes()) for path in tmp_path.rglob("*.o")]
+    assert symbols == [[], [], []]
     assert "not vectorized" not in done.stdout + done.stderr
 
 

@@ -1,4 +1,5 @@
 import gc
+import signal
 import threading
 import time
 import weakref
@@ -26,6 +27,19 @@ def test_an_error_reaches_the_caller_only_once_every_part_has_ended(failing):
     with pytest.raises(ValueError, match="from a part"):
         Split(parts)()
     assert len(ended) == 2
+
+
+def test_ctrl_c_during_the_wait_lets_the_other_part_end():
+    ended = []
+
+    def interrupt_then_work():
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        ended.append(time.sleep(0.05))
+
+    with pytest.raises(KeyboardInterrupt):
+        Split([lambda: None, interrupt_then_work])()
+    assert len(ended) == 1
 
 
 def test_an_idle_thread_keeps_no_launch_alive():

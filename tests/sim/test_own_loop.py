@@ -123,3 +123,17 @@ def test_each_worlds_armature_reaches_its_constants(tmp_path):
     armature = m.dof_armature.numpy()
     assert len(np.unique(armature)) == 3
     np.testing.assert_allclose(m.dof_invweight0.numpy(), 1 / (0.49 * 0.1**2 + armature), rtol=1e-5)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_servo_recovers_from_a_bad_angle_at_its_first_step(tmp_path, bad):
+    plan, model = prepared(pendulum(tmp_path, gravity=0))
+    data = mujoco.MjData(model)
+    servos = sw.attach(plan, model, data)
+    data.qpos[0] = bad
+    servos.step([0.3])
+    data.qpos[0] = 0.0
+    for _ in range(500):
+        mujoco.mj_step(model, data)
+        servos.step([0.3])
+    assert data.qpos[0] == pytest.approx(0.3, abs=0.02)
