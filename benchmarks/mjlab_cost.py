@@ -1,11 +1,13 @@
 """In mjlab: our actuator beside BAM 1.0.2's, per physics step. Run it with the Python of `.venv-oldest`.
 
 The cost is that of `scene.write_data_to_sim()`: all that mjlab does for its actuators, its own share included.
+The two take turns at every control step, so that they meet the machine in the same state.
 """
 
 import argparse
 import json
 import statistics
+from collections.abc import Iterator
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -18,16 +20,14 @@ from benchmarks.workload import SUBSTEPS, offsets
 from tests.integrations.mjlab.pair import RECIPE, ours, theirs
 
 
-def one_round(env: Any, control_steps: int) -> tuple[float, float]:
-    """Seconds for each physics step: the actuator's median, and the mean of the actuator and the physics together."""
-    env.reset()
+def control_step(env: Any, rows: Iterator[torch.Tensor]) -> tuple[float, float]:
+    """Seconds for each physics step: the actuator's mean, and that of the actuator and the physics together."""
     robot, actuator, physics = env.scene["robot"], [], []
-    for row in torch.tensor(offsets(env.num_envs, control_steps), dtype=torch.float32):
-        robot.set_joint_position_target(robot.data.default_joint_pos + row)
-        for _ in range(SUBSTEPS):
-            actuator.append(seconds(env.scene.write_data_to_sim))
-            physics.append(seconds(env.sim.step))
-    return statistics.median(actuator), (sum(actuator) + sum(physics)) / len(physics)
+    robot.set_joint_position_target(robot.data.default_joint_pos + next(rows))
+    for _ in range(SUBSTEPS):
+        actuator.append(seconds(env.scene.write_data_to_sim))
+        physics.append(seconds(env.sim.step))
+    return statistics.mean(actuator), (sum(actuator) + sum(physics)) / len(physics)
 
 
 def main() -> None:
@@ -36,10 +36,12 @@ def main() -> None:
     out = parser.parse_args().out
     print(", ".join(f"{name} {metadata.version(name)}" for name in ("mjlab", "mujoco-warp", "warp-lang")))
     rates = {}
-    for worlds, control_steps, rounds in ((64, 8, 5), (1024, 2, 3)):
+    for worlds in (64, 1024):
         envs = {"ours": ours(worlds, **RECIPE, vin_drop_gain_range=(0, 0.2))}
         envs["BAM"] = theirs(worlds, **RECIPE, vin_drop_resistance_range=(0, 0.073))  # the same sag, times kt
-        taken = in_turns({name: partial(one_round, env, control_steps) for name, env in envs.items()}, rounds)
+        rows = torch.tensor(offsets(worlds), dtype=torch.float32)
+        turns = {name: partial(control_step, env, iter(rows)) for name, env in envs.items()}
+        taken = in_turns(turns, len(rows) - 1)
         cost = {name: [actuator for actuator, _ in pairs] for name, pairs in taken.items()}
         rates[worlds] = [worlds / whole for _, whole in taken["BAM"]]
         print(f"{worlds} worlds: ours {spread(cost['ours'], '.0f', 1e6)} µs, BAM {spread(cost['BAM'], '.0f', 1e6)} µs")
