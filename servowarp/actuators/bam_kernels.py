@@ -5,7 +5,7 @@ from typing import Any
 import warp as wp
 
 from servowarp.actuators.base import Slots
-from servowarp.actuators.feed import StepRanges
+from servowarp.actuators.feed_kernels import StepRanges
 from servowarp.actuators.friction_row import row_force
 from servowarp.actuators.kernels import Arguments, Flags, Ints1D, Mask, Real, Reals, Reals1D, clip, kernel, natural
 from servowarp.actuators.law import SIMD, Servos, drive_motor, dry_friction, limit_rate, stribeck

@@ -86,7 +86,7 @@ def _run_each(launches: Sequence[Launch]) -> None:
 def _jobs(process: int) -> SimpleQueue[_Job]:
     """A queue that threads serve. One for each process, since a fork inherits the queue without its threads.
 
-    With the caches cold, a `ThreadPoolExecutor`'s futures take about half as long as the launches themselves.
+    Launches are short, and with cold caches a `ThreadPoolExecutor`'s futures add 10 to 50% to them.
     """
     jobs: SimpleQueue[_Job] = SimpleQueue()
     for _ in range(max(1, cores() - 1)):

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import mujoco
 import numpy as np
 import pytest
 import warp as wp
@@ -13,14 +14,14 @@ import servowarp as sw
 from servowarp.actuators import bam, runs
 from servowarp.actuators.kernels import Arguments, Real, Reals
 from servowarp.actuators.runs import find_runs
-from tests.robots import make, write
+from tests.robots import write
 
 SERVO = sw.Bam(servo="xl330", delay=0.01)
 BATTERY = sw.Battery(voltage=7.0)
 COMPILE = """
 import warp as wp
-from servowarp.actuators import bam_kernels, feed, pd
-for module in (bam_kernels, feed, pd):
+from servowarp.actuators import bam_kernels, feed_kernels, pd
+for module in (bam_kernels, feed_kernels, pd):
     wp.load_module(module, device="cpu")
 """
 
@@ -38,11 +39,15 @@ def pendulums(folder, numbers):
 
 
 def swing(folder, numbers, actuator=SERVO):
-    """The state and every readout, as (steps, quantities, worlds, joints)."""
-    sim, rows = make(pendulums(folder, numbers), actuator, battery=BATTERY, worlds=2), []
-    for step in range(8):
-        sim.step(np.outer([1, -0.3], np.sin(step + np.array(numbers))))
-        rows.append([array.numpy().astype(float) for array in (sim.qpos, *vars(sim.readouts).values())])
+    """The state and every readout, as (steps, quantities, joints). Plain MuJoCo, which every supported stack has."""
+    spec = mujoco.MjSpec.from_file(pendulums(folder, numbers))
+    plan, model = sw.prepare(spec, actuator, BATTERY), spec.compile()
+    data, rows = mujoco.MjData(model), []
+    servos = sw.attach(plan, model, data)
+    for step in range(32):
+        servos.step(np.sin(step // 4 + np.array(numbers)))
+        mujoco.mj_step(model, data)
+        rows.append(np.vstack([data.qpos, *(array.numpy() for array in vars(servos.readouts).values())]))
     return np.array(rows)
 
 

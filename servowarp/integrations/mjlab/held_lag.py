@@ -7,7 +7,7 @@ import warp as wp
 
 from servowarp.actuators.dice import PER_EPISODE, PER_STEP, Counters, stream_id, stream_key, uniform
 from servowarp.actuators.drive import Drive
-from servowarp.actuators.feed import StepRanges
+from servowarp.actuators.feed_kernels import StepRanges
 from servowarp.actuators.kernels import Ints1D, Mask, bind, kernel
 
 _STREAM = stream_id("held lag")
