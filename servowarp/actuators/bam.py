@@ -1,7 +1,6 @@
 """The BAM servo on a robot: the law gives the torque, and MuJoCo's solver does the sticking."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Literal
 
 import mujoco
@@ -16,9 +15,10 @@ from servowarp.actuators.joints import Joint, motor_of, replace_passive_terms
 from servowarp.actuators.kernels import bind_worlds
 from servowarp.actuators.law import pack_servos
 from servowarp.actuators.ranges import NonNegativeRanged, Range, as_range
-from servowarp.actuators.runs import runs_on, thread_per_joint
+from servowarp.actuators.runs import group_arguments, thread_per_joint
 from servowarp.actuators.servo_config import ServoConfig
 from servowarp.actuators.stability import check_stable
+from servowarp.actuators.threads import in_turn
 from servowarp.errors import ServowarpError
 
 _DATA_FIELDS = ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity", "ctrl")
@@ -83,34 +83,32 @@ class BamActuator(Actuator):
         self.member = wp.zeros(host.worlds, dtype=wp.int32, device=host.device)
         self.firmware_target = bus.array()
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
-        self._resets = self._bind_resets(bus)
+        self._reset = self._bind_reset(bus)
         self._launches = [self._bind_step(bus)]
 
-    def _bind_resets(self, bus: Bus) -> list[Callable[[], None]]:
+    def _bind_reset(self, bus: Bus) -> Callable[[], None]:
         host, config = bus.host, self._config
         fields = host.per_world("dof_frictionloss"), host.per_world("dof_damping")
         rest = bus.bind(bam_kernels.rest, self._mask, self.servos, self.member, *fields)
         if not config.ensemble:
-            return [rest]
+            return rest
         pick = bus.draw("member", Range(low=0, high=len(self._members), per=config.ensemble))
         own_lags = [whole_steps(member.command_delay, host.model.opt.timestep) for member in self._members]
         lags = wp.array(own_lags, dtype=wp.int32, device=host.device), config.delay is None, bus.delay_steps
         picked = self.member, host.per_world("dof_armature")
-        return [bus.bind(bam_kernels.pick_member, self._mask, self.servos, pick, *lags, *picked), rest]
+        return in_turn([bus.bind(bam_kernels.pick_member, self._mask, self.servos, pick, *lags, *picked), rest])
 
     def _bind_step(self, bus: Bus) -> Callable[[], None]:
         host = bus.host
-        runs = runs_on(host.device, bus.addresses["column"])
-        runs_each = 1 if thread_per_joint(host.device) else len(runs)
+        shared = group_arguments(bus)
+        runs_each = 1 if thread_per_joint(host.device) else len(shared["runs"])
         damping, softness = friction_row.row_constants(host.model, bus.addresses["dof"])
-        table = partial(wp.array, device=host.device)
         wiring = bam_kernels.Wiring.pack(
             host.real,
-            runs=runs,
+            host.device,
+            **shared,
             runs_each=runs_each,
-            dofs=table(bus.addresses["dof"], wp.int32),
-            controls=table(bus.addresses["ctrl"], wp.int32),
-            outputs=table(bus.addresses["output"], wp.int32),
+            outputs=bus.addresses["output"],
             steps_begun=bus.dice.counters.step,
             dt=host.model.opt.timestep,
             servos=self.servos,
@@ -119,19 +117,15 @@ class BamActuator(Actuator):
             damping_scale=self.damping_scale,
             friction_scale=self.friction_scale,
             torque_limit=self._torque_limit,
-            command=bus.command,
-            position=bus.position,
-            velocity=bus.velocity,
-            enabled=bus.enabled,
-            row_damping=table(damping, host.real),
-            row_softness=table(softness, host.real),
+            row_damping=damping,
+            row_softness=softness,
             stillness=wp.zeros_like(bus.velocity),
             firmware_target=self.firmware_target,
             **{name: host.data(name) for name in _DATA_FIELDS},
             **{name: host.per_world(name) for name in ("dof_invweight0", "dof_frictionloss", "dof_damping")},
             **vars(bus.readouts),
         )
-        grid = host.worlds, len(runs) // runs_each
+        grid = host.worlds, len(shared["runs"]) // runs_each
         return bind_worlds(bam_kernels.step, grid, wiring, device=host.device, threads=host.threads)
 
     def _check_stable(self, bus: Bus, kp: float) -> None:
@@ -148,8 +142,7 @@ class BamActuator(Actuator):
 
     def reset(self, mask: wp.array) -> None:
         wp.copy(self._mask, mask)
-        for launch in self._resets:
-            launch()
+        self._reset()
 
     def step(self) -> None:
         for launch in self._launches:

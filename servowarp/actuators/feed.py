@@ -1,7 +1,6 @@
 """What every servo is fed at the start of a physics step: delayed target, encoder, speed and supply."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import warp as wp
@@ -66,19 +65,19 @@ class Feed:
         self.open_circuit = dice.draw("voltage", span, range(len(joints)), factor)
         depth = 1 << int(ends.max()).bit_length()
         lowest, highest = np.array([joint.target_range for joint in joints]).T
-        table = partial(wp.array, device=device)
         wiring = Wiring.pack(
             host.real,
+            device,
             counters=dice.counters,
-            lines=table(lines, Line),
-            qpos_at=table(addresses["qpos"], wp.int32),
-            backlash_at=table(addresses["backlash"], wp.int32),
-            dofs=table(addresses["dof"], wp.int32),
+            lines=lines,
+            qpos_at=addresses["qpos"],
+            backlash_at=addresses["backlash"],
+            dofs=addresses["dof"],
             qpos=host.data("qpos"),
             qvel=host.data("qvel"),
             targets=self.targets,
-            lowest_target=table(lowest, host.real),
-            highest_target=table(highest, host.real),
+            lowest_target=lowest,
+            highest_target=highest,
             delay_steps=self.delay_steps,
             lags=wp.zeros(shape, dtype=wp.int32, device=device),
             history=wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),

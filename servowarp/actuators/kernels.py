@@ -79,12 +79,15 @@ class Arguments:
         generic(cls, cls._structs.__getitem__)
 
     @classmethod
-    def pack(cls, real: Any, /, **values: Any) -> Any:
+    def pack(cls, real: Any, device: Any, /, **values: Any) -> Any:
+        """A NumPy array is copied to `device`, as its field's type."""
         struct = cls._structs[real]
         if values.keys() != struct.vars.keys():
             raise TypeError(f"{cls.__name__} lacks or does not know {sorted(values.keys() ^ struct.vars.keys())}")
         packed = struct()
         for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                value = wp.array(value, dtype=struct.vars[name].type.dtype, device=device)
             if name in cls.arrays and value.strides[-1] != wp.types.type_size_in_bytes(value.dtype):
                 raise TypeError(f"the rows of {name} must be contiguous")
             setattr(packed, name, value)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import mujoco
@@ -25,7 +24,7 @@ from servowarp.actuators.kernels import (
     natural,
 )
 from servowarp.actuators.ranges import PositiveRanged, as_range
-from servowarp.actuators.runs import Runs, over_run, runs_on
+from servowarp.actuators.runs import Runs, group_arguments, over_run
 from servowarp.actuators.stability import check_stable
 from servowarp.errors import ServowarpError
 from servowarp.settings import NonNegative, Positive
@@ -162,29 +161,25 @@ class PDActuator(Actuator):
         self._step = self._bind_step(bus, implicit)
 
     def _bind_step(self, bus: Bus, implicit: bool) -> Callable[[], None]:
-        host, table = bus.host, partial(wp.array, device=bus.host.device)
-        runs = runs_on(host.device, bus.addresses["column"])
+        host = bus.host
+        shared = group_arguments(bus)
         least, most = np.array([joint.force_range for joint in self._joints]).T
         wiring = Wiring.pack(
             host.real,
-            runs=runs,
-            dofs=table(bus.addresses["dof"], wp.int32),
-            controls=table(bus.addresses["ctrl"], wp.int32),
-            command=bus.command,
-            position=bus.position,
-            velocity=bus.velocity,
-            enabled=bus.enabled,
+            host.device,
+            **shared,
             kp=self.kp,
             kv=self.kv,
-            least_torque=table(least, host.real),
-            most_torque=table(most, host.real),
+            least_torque=least,
+            most_torque=most,
             joint_damping=self.joint_damping,
             ctrl=host.data("ctrl"),
             dof_damping=host.per_world("dof_damping"),
             torque=bus.readouts.torque,
             saturated=bus.readouts.saturated,
         )
-        return bind_worlds(_step, (host.worlds, len(runs)), wiring, implicit, device=host.device, threads=host.threads)
+        grid = host.worlds, len(shared["runs"])
+        return bind_worlds(_step, grid, wiring, implicit, device=host.device, threads=host.threads)
 
     def reset(self, mask: wp.array) -> None:
         wp.copy(self._mask, mask)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Arguments, natural
+from servowarp.actuators.base import Bus
+from servowarp.actuators.kernels import Arguments, natural, records
 
 _SIMD_LOOP = """
 #ifndef __CUDA_ARCH__
@@ -35,18 +36,27 @@ def find_runs(columns: Sequence[int], kinds: Sequence[Any] | None = None) -> np.
     """`Run` records that cover the joints in order. Joints of different `kinds` never share one."""
     neighbours = groupby(range(len(columns)), lambda joint: (columns[joint] - joint, kinds and kinds[joint]))
     runs = [list(joints) for _, joints in neighbours]
-    struct: Any = Run
-    return np.array([(run[0], columns[run[0]], len(run)) for run in runs], dtype=struct.numpy_dtype())
+    table = records(Run, len(runs))
+    table[:] = [(run[0], columns[run[0]], len(run)) for run in runs]
+    return table
 
 
 def thread_per_joint(device: Any) -> bool:
     return bool(device.is_cuda)
 
 
-def runs_on(device: Any, columns: np.ndarray) -> wp.array:
-    """A group's runs: as long as can be on a CPU, and of one joint each on a GPU."""
-    listed = columns.tolist()
-    return wp.array(find_runs(listed, listed if thread_per_joint(device) else None), dtype=Run, device=device)
+def group_arguments(bus: Bus) -> dict[str, Any]:
+    """What every group's step needs. Its runs are as long as can be on a CPU, and of one joint each on a GPU."""
+    columns = bus.addresses["column"].tolist()
+    return {
+        "runs": find_runs(columns, columns if thread_per_joint(bus.host.device) else None),
+        "dofs": bus.addresses["dof"],
+        "controls": bus.addresses["ctrl"],
+        "command": bus.command,
+        "position": bus.position,
+        "velocity": bus.velocity,
+        "enabled": bus.enabled,
+    }
 
 
 @wp.func_native("#ifdef __CUDA_ARCH__\nreturn true;\n#else\nreturn false;\n#endif\n")

@@ -106,6 +106,6 @@ class Example(Arguments):
 def test_packing_refuses_what_the_loops_would_misread():
     values = wp.zeros((3, 4), dtype=wp.float32)
     with pytest.raises(TypeError, match="rows of values must be contiguous"):
-        Example.pack(wp.float32, values=values[:, ::2], scale=1.0)
+        Example.pack(wp.float32, values.device, values=values[:, ::2], scale=1.0)
     with pytest.raises(TypeError, match="scale"):
-        Example.pack(wp.float32, values=values)
+        Example.pack(wp.float32, values.device, values=values)
