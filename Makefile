@@ -1,7 +1,7 @@
 # Every target sets up what it needs, in virtual environments named .venv*.
 BIN := .venv/bin
 
-.PHONY: probe test lint stacks bench gpu-check reference
+.PHONY: probe test lint stacks bench gpu-check reference golden
 
 probe: .venv/.base
 	$(BIN)/servowarp probe $(ARGS)
@@ -33,6 +33,9 @@ gpu-check: .venv/.cuda
 
 reference: .venv/.full
 	$(BIN)/python -m tests.actuators.make_reference $(ARGS)
+
+golden: .venv/.full
+	PYTHONPATH=$$(scripts/release a5b0654) $(BIN)/python tests/golden.py tests/stored/0.1/golden.npz
 
 .venv/.base .venv/.full .venv/.cuda .venv-peer/.peer .venv-oldest/.oldest .venv-newest/.newest: pyproject.toml scripts/environment
 	scripts/environment $(@D) $(subst .,,$(@F))
