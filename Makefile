@@ -16,7 +16,7 @@ lint: .venv/.full
 	$(BIN)/lint-imports
 
 # The actuators and the mjlab integration, on the oldest and the newest mjlab.
-STACK_TESTS := tests/integrations/mjlab tests/actuators/test_law.py tests/actuators/test_powers.py tests/actuators/test_runs.py \
+STACK_TESTS := tests/integrations/mjlab tests/law tests/runtime \
   tests/sim/test_own_loop.py tests/test_cuda.py -k 'not envs'
 stacks: .venv-oldest/.oldest .venv-newest/.newest
 	.venv-oldest/bin/pytest $(STACK_TESTS)
@@ -32,7 +32,7 @@ gpu-check: .venv/.cuda
 	$(BIN)/python -m benchmarks.gpu
 
 reference: .venv/.full
-	$(BIN)/python -m tests.actuators.make_reference $(ARGS)
+	$(BIN)/python -m tests.law.make_reference $(ARGS)
 
 golden: .venv/.full
 	PYTHONPATH=$$(scripts/release a5b0654) $(BIN)/python tests/golden.py tests/stored/0.1/golden.npz

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from benchmarks.peers import ROOT, python_of
-from servowarp.sim.engine import choose_engine
+from servowarp.sim.engines.base import choose_engine
 
 USUAL = ("peers", "engine", "env_step", "memory", "commands", "fit", "gpu")
 ON_REQUEST = ("mjlab_parity", "fit_in_sim", "fit_scaling", "fit_coverage", "soak")

@@ -24,7 +24,7 @@ SPLITS = {"xl330": (400, "xl330"), "sts3032": (8, "sts3215")}
 COMPILE = """
 import sys, time, warp as wp
 wp.config.kernel_cache_dir = sys.argv[1]
-from servowarp.identification.rollout import roll_out
+from servowarp.identification.rollouts.pendulum import roll_out
 wp.init()
 wall, cpu = time.perf_counter(), time.process_time()
 wp.load_module(roll_out.module, device="cpu")

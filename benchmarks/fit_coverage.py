@@ -5,10 +5,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from servowarp.actuators.servo import load_servo
 from servowarp.identification import FitConfig, SyntheticConfig
 from servowarp.identification.fitting import fit_logs
 from servowarp.identification.synthetic import synthesize
+from servowarp.servos.catalogue import load_servo
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from servowarp.identification import FitConfig, fit
-from servowarp.identification.logs import read_logs
+from servowarp.logs import read_logs
 from tests.identification.pendulum import distance_from_sim
 
 

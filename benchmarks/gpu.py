@@ -12,7 +12,7 @@ from benchmarks.env_step import beside_sim
 from benchmarks.timing import in_turns, ratios, seconds, spread
 from benchmarks.torch_law import TorchLaw
 from benchmarks.workload import CONTROL_STEPS, offsets
-from servowarp.actuators.kernels import Replay
+from servowarp.runtime.graphs import GraphReplay
 
 CALLS = 200
 
@@ -36,7 +36,7 @@ def beside_torch(worlds: int) -> None:
     def each_call(run: Callable[[], None]) -> Callable[[], float]:
         return lambda: seconds(lambda: (run(), wp.synchronize())) / CALLS
 
-    graph = Replay(lambda: repeat(sim.drive.step), sim.device)
+    graph = GraphReplay(lambda: repeat(sim.drive.step), sim.device)
     graph()
     taken = in_turns({"ours": each_call(graph), "torch": each_call(lambda: repeat(law.step))}, 7)
     print(f"  the actuator: ours {spread(taken['ours'], '.1f', 1e6)} µs, torch {spread(taken['torch'], '.1f', 1e6)} µs")

@@ -7,7 +7,7 @@ import warp as wp
 
 import servowarp as sw
 from servowarp.actuators import as_range
-from servowarp.actuators.friction_row import row_constants
+from servowarp.actuators.mjcf.friction_row import row_constants
 
 _READ = ("qpos", "qvel", "qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity")
 

@@ -1,40 +1,46 @@
 """Measured servo models as Warp kernels for MuJoCo. The actuator is a setting."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from servowarp.moved import MovedModules
+
 if TYPE_CHECKING:
-    from servowarp.actuators.bam import Bam
     from servowarp.actuators.battery import Battery
-    from servowarp.actuators.matched_pd import MatchedPD
-    from servowarp.actuators.pd import PD
-    from servowarp.actuators.ranges import Range
-    from servowarp.actuators.servo import Servo, bundled_servos, load_servo
+    from servowarp.actuators.builtin.bam import Bam
+    from servowarp.actuators.builtin.matched_pd import MatchedPD
+    from servowarp.actuators.builtin.pd import PD
     from servowarp.errors import ServowarpError
+    from servowarp.ranges import Range
+    from servowarp.servos.catalogue import bundled_servos, load_servo
+    from servowarp.servos.servo import Servo
     from servowarp.sim.config import SimConfig
-    from servowarp.sim.feet import Feet
+    from servowarp.sim.contacts.feet import Feet
     from servowarp.sim.own_loop import Servos, attach, attach_warp, prepare
     from servowarp.sim.randomize import Randomize
     from servowarp.sim.sim import Sim
 
+sys.meta_path.insert(0, MovedModules())
+
 # Imported on first use, so that the command line starts without Warp or MuJoCo.
 _HOMES = {
-    "Bam": "actuators.bam",
+    "Bam": "actuators.builtin.bam",
     "Battery": "actuators.battery",
-    "Feet": "sim.feet",
-    "MatchedPD": "actuators.matched_pd",
-    "PD": "actuators.pd",
+    "Feet": "sim.contacts.feet",
+    "MatchedPD": "actuators.builtin.matched_pd",
+    "PD": "actuators.builtin.pd",
     "Randomize": "sim.randomize",
-    "Range": "actuators.ranges",
-    "Servo": "actuators.servo",
+    "Range": "ranges",
+    "Servo": "servos.servo",
     "Servos": "sim.own_loop",
     "ServowarpError": "errors",
     "Sim": "sim.sim",
     "SimConfig": "sim.config",
     "attach": "sim.own_loop",
     "attach_warp": "sim.own_loop",
-    "bundled_servos": "actuators.servo",
-    "load_servo": "actuators.servo",
+    "bundled_servos": "servos.catalogue",
+    "load_servo": "servos.catalogue",
     "prepare": "sim.own_loop",
 }
 

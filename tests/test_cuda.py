@@ -18,9 +18,11 @@ WITH_KERNELS = sorted(
 
 
 def test_the_search_finds_the_kernels():
-    assert {"servowarp.actuators.bam_kernels", "servowarp.actuators.pd", "servowarp.sim.contact_clock"} <= {
-        *WITH_KERNELS
-    }
+    assert {
+        "servowarp.actuators.builtin.bam_kernel",
+        "servowarp.actuators.builtin.pd",
+        "servowarp.sim.contacts.clock",
+    } <= {*WITH_KERNELS}
 
 
 @pytest.mark.parametrize("name", WITH_KERNELS)

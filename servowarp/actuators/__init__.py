@@ -2,10 +2,10 @@
 
 from servowarp.actuators.base import Actuator, ActuatorConfig, Bus, Slots
 from servowarp.actuators.battery import Battery
-from servowarp.actuators.joints import Joint
-from servowarp.actuators.kernels import Flags, Mask, Real, Reals, kernel
-from servowarp.actuators.ranges import Ranged, as_range
+from servowarp.actuators.mjcf.joints import Joint
 from servowarp.actuators.registry import actuator_names, register
+from servowarp.ranges import Ranged, as_range
+from servowarp.runtime.kernels import Flags, Mask, Real, Reals, kernel
 
 __all__ = [
     "Actuator",

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from pydantic import Field, field_validator
 
 from servowarp.actuators.battery import Battery
-from servowarp.actuators.dice import Dice
-from servowarp.actuators.joints import Joint
-from servowarp.actuators.kernels import bind
-from servowarp.actuators.ranges import NonNegativeRanged, PositiveRanged, Range, as_range
+from servowarp.actuators.mjcf.joints import Joint
+from servowarp.ranges import NonNegativeRanged, PositiveRanged, Range, as_range
+from servowarp.runtime.kernels import bind
+from servowarp.runtime.random import RandomStreams
 from servowarp.settings import Names, NonNegative, Settings
 
 
@@ -76,7 +76,7 @@ class Bus:
     """One group's view of the robot. Its (worlds, joints) arrays are indexed by `Slot.column`."""
 
     host: Host
-    dice: Dice
+    dice: RandomStreams
     slots: wp.array
     """This group's joints, on the device."""
     addresses: np.ndarray

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from servowarp.actuators.ranges import NonNegativeRanged, PositiveRanged, Range, as_range
+from servowarp.ranges import NonNegativeRanged, PositiveRanged, Range, as_range
 from servowarp.settings import Positive, Settings
 
 _MAX_VOLTAGE = 1000

@@ -6,15 +6,15 @@ import mujoco
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.backlash import backlash_name
 from servowarp.actuators.base import Bus, Host, Readouts, Slot, Slots
-from servowarp.actuators.dice import Dice
-from servowarp.actuators.feed import Feed
 from servowarp.actuators.groups import Group, Plan
-from servowarp.actuators.joints import actuators_of, control_address
-from servowarp.actuators.kernels import Flags, Mask, Reals, bind, kernel, records
-from servowarp.actuators.threads import in_turn
+from servowarp.actuators.mjcf.backlash import backlash_name
+from servowarp.actuators.mjcf.joints import actuators_of, control_address
+from servowarp.actuators.pipeline import CommandPipeline
 from servowarp.errors import ServowarpError
+from servowarp.runtime.kernels import Flags, Mask, Reals, bind, kernel, records
+from servowarp.runtime.random import RandomStreams
+from servowarp.runtime.threads import in_turn
 
 _INTEGRATORS = ("EULER", "IMPLICITFAST", "IMPLICIT")
 
@@ -74,7 +74,7 @@ class Drive:
     def __init__(self, plan: Plan, host: Host, seed: int = 0, prefix: str = "") -> None:
         refuse_options(host.model)
         self.plan, self.host = plan, host
-        self.dice = Dice(host.worlds, seed, host.real, host.device)
+        self.dice = RandomStreams(host.worlds, seed, host.real, host.device)
         self.addresses = _addresses(plan, host.model, prefix)
         shape = host.worlds, len(plan.joints)
         self.enabled = wp.ones(shape, dtype=wp.bool, device=host.device)
@@ -82,7 +82,7 @@ class Drive:
             *(wp.zeros(shape, dtype=dtype, device=host.device) for dtype in [host.real] * 5 + [wp.bool])
         )
         owners = [plan.group_of(column) for column in range(shape[1])]
-        self.feed = Feed(
+        self.feed = CommandPipeline(
             host,
             self.dice,
             self.addresses,

@@ -5,13 +5,19 @@ from dataclasses import dataclass
 
 import mujoco
 
-from servowarp.actuators.backlash import add_backlash, refuse_unfit
 from servowarp.actuators.base import Actuator, ActuatorConfig
 from servowarp.actuators.battery import Battery
-from servowarp.actuators.joints import Joint, convert_to_motors, match_names, read_joints, refuse_other_transmissions
-from servowarp.actuators.native import NativeActuator
-from servowarp.actuators.ranges import Range, as_range
+from servowarp.actuators.builtin.native import NativeActuator
+from servowarp.actuators.mjcf.backlash import add_backlash, refuse_unfit
+from servowarp.actuators.mjcf.joints import (
+    Joint,
+    convert_to_motors,
+    match_names,
+    read_joints,
+    refuse_other_transmissions,
+)
 from servowarp.errors import ServowarpError
+from servowarp.ranges import Range, as_range
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, 
     from servowarp.cli.progress import progress_bar
     from servowarp.files import check_folder
     from servowarp.reports import publish
-    from servowarp.sim.engine import choose_engine
+    from servowarp.sim.engines.base import choose_engine
 
     out = out or Path("runs") / ("probe" if name == "overview" else name)
     check_folder(out)

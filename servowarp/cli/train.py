@@ -41,7 +41,7 @@ def train(
 ) -> None:
     """Train Microduck to walk, with rsl_rl's PPO."""
     from servowarp import training
-    from servowarp.sim.engine import choose_engine
+    from servowarp.sim.engines.base import choose_engine
     from servowarp.training.config import CHECKPOINT, POLICY
     from servowarp.training.grid import with_actuator
 

@@ -3,10 +3,10 @@
 import gymnasium
 
 from servowarp.envs.env import Env
-from servowarp.envs.policy import Policy
 from servowarp.envs.task import Buffers, EnvConfig, Task
+from servowarp.envs.tasks.velocity.config import VelocityConfig
 from servowarp.envs.vector import VectorEnv
-from servowarp.envs.velocity.config import VelocityConfig
+from servowarp.policies.policy import Policy
 
 __all__ = ["Buffers", "Env", "EnvConfig", "Policy", "Task", "VectorEnv", "VelocityConfig"]
 

@@ -3,9 +3,9 @@
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Floats, Reals, Reals1D, kernel
 from servowarp.envs.task import EnvConfig
 from servowarp.errors import ServowarpError
+from servowarp.runtime.kernels import Floats, Reals, Reals1D, kernel
 from servowarp.sim.sim import Sim
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Floats, Ints1D, Mask, bind, kernel
 from servowarp.envs.actions import scale_and_offset, to_targets
 from servowarp.envs.episodes import DIVERGED, RUNNING, Episodes
 from servowarp.envs.task import Buffers, EnvConfig
+from servowarp.runtime.kernels import Floats, Ints1D, Mask, bind, kernel
 from servowarp.sim import arrays
 from servowarp.sim.sim import Sim
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Floats, Floats1D, Ints, Ints1D, Mask, bind, kernel
 from servowarp.envs.tags import ENDING_TAG, TERM_TAG
 from servowarp.envs.task import Buffers
+from servowarp.runtime.kernels import Floats, Floats1D, Ints, Ints1D, Mask, bind, kernel
 from servowarp.sim.health import OVERFLOWED
 
 RUNNING, TIME_OUT, DIVERGED = -1, 0, 1

@@ -13,10 +13,10 @@ from gymnasium.vector.utils import batch_space
 from servowarp.envs.actions import joint_ranges
 from servowarp.envs.env import Env
 from servowarp.envs.episodes import DIVERGED
-from servowarp.envs.film import Camera
 from servowarp.envs.task import EnvConfig
-from servowarp.envs.velocity.config import VelocityConfig
+from servowarp.envs.tasks.velocity.config import VelocityConfig
 from servowarp.errors import ServowarpError
+from servowarp.sim.render import Camera
 
 
 class VectorEnv(gymnasium.vector.VectorEnv):

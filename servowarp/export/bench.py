@@ -7,8 +7,8 @@ import mujoco
 import mujoco.rollout
 import numpy as np
 
-from servowarp.actuators.bam import Bam
 from servowarp.actuators.battery import Battery
+from servowarp.actuators.builtin.bam import Bam
 from servowarp.sim.own_loop import attach, prepare
 
 DURATION = 6.0  # s

@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import Field
 from scipy.optimize import least_squares
 
-from servowarp.actuators.bam import Bam
-from servowarp.actuators.servo import FrictionModel, Servo
+from servowarp.actuators.builtin.bam import Bam
 from servowarp.errors import ServowarpError
 from servowarp.export.bench import Bench
 from servowarp.export.native import Kind, Native, has_dcmotor
 from servowarp.results import Result
+from servowarp.servos.servo import FrictionModel, Servo
 from servowarp.settings import Positive, Settings
 
 USUAL_LOAD = 0.3  # of the stall torque

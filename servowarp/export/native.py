@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 import mujoco
 
-from servowarp.actuators.feed import whole_steps
-from servowarp.actuators.friction_row import stiffen
-from servowarp.actuators.servo import Servo
+from servowarp.actuators.mjcf.friction_row import stiffen
+from servowarp.actuators.pipeline import whole_steps
+from servowarp.servos.servo import Servo
 
 Kind = Literal["position", "dcmotor"]
 

@@ -2,9 +2,9 @@
 
 from servowarp.identification.config import FitConfig, ScoreConfig
 from servowarp.identification.fitting import FitResult, fit, score
-from servowarp.identification.logs import LogOptions
 from servowarp.identification.synthetic import SyntheticConfig, write_synthetic
 from servowarp.identification.trajectories import write_trajectories
+from servowarp.logs import LogOptions
 
 __all__ = [
     "FitConfig",

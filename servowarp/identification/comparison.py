@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.actuators.servo import Servo
-from servowarp.identification.rollout import Bench, as_simulated
+from servowarp.identification.rollouts.pendulum import Bench, as_simulated
+from servowarp.servos.servo import Servo
 
 OVERLAYS = 12
 OVERLAY_POINTS = 400

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from servowarp.actuators.servo import FrictionModel, Servo
-from servowarp.identification.logs import LogOptions
+from servowarp.logs import LogOptions
+from servowarp.servos.servo import FrictionModel, Servo
 from servowarp.settings import Integer, Number, Settings
 
 Figure = Annotated[Number, Field(ge=-1e6, le=1e6)]

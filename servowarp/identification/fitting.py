@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.servo import Servo, bundled_servos, load_servo
 from servowarp.errors import ServowarpError
-from servowarp.identification import flags, plan, uncertainty
+from servowarp.identification import flags, plan
 from servowarp.identification.comparison import compare
 from servowarp.identification.config import FitConfig, ScoreConfig
-from servowarp.identification.descent import Problem
 from servowarp.identification.holdout import hold_out
-from servowarp.identification.logs import Log, read_logs
-from servowarp.identification.rollout import Bench, as_simulated
-from servowarp.identification.search import Search
+from servowarp.identification.rollouts.pendulum import Bench, as_simulated
+from servowarp.identification.search import uncertainty
+from servowarp.identification.search.descent import Problem
+from servowarp.identification.search.ladder import Search
+from servowarp.logs import Log, read_logs
 from servowarp.progress import Progress, silent
 from servowarp.results import Result, library_versions
+from servowarp.servos.catalogue import bundled_servos, load_servo
+from servowarp.servos.servo import Servo
 
 SEARCH_SHARE = 0.6  # of the progress bar
 

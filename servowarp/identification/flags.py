@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.actuators.servo import Servo
-from servowarp.identification.logs import Log
-from servowarp.identification.space import LIMITS, Space
+from servowarp.identification.search.space import LIMITS, Space
+from servowarp.logs import Log
+from servowarp.servos.servo import Servo
 
 Flag = dict[str, Any]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from servowarp.errors import ServowarpError, suggest
-from servowarp.identification.logs import Log
+from servowarp.logs import Log
 
 CONDITIONS: dict[str, Callable[[Log], Any]] = {
     "kp": lambda log: log.rig.kp,

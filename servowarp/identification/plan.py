@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.actuators.servo import Firmware, bundled_firmware, bundled_servos, load_servo
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
 from servowarp.identification.config import FitConfig
-from servowarp.identification.logs import Log
-from servowarp.identification.search import CONTAINS, lineage
-from servowarp.identification.space import FIRMWARE, Space, check_names, default_parameters, with_bounds
+from servowarp.identification.search.ladder import CONTAINS, lineage
+from servowarp.identification.search.space import FIRMWARE, Space, check_names, default_parameters, with_bounds
+from servowarp.logs import Log
+from servowarp.servos.catalogue import bundled_firmware, bundled_servos, load_servo
+from servowarp.servos.servo import Firmware
 
 _MOST_LOAD = 20  # times the stall torque: centimetres or grams give 100 or 1,000 times a real rig's
 

@@ -10,13 +10,14 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from servowarp.actuators.servo import FrictionModel, Servo, load_servo
 from servowarp.errors import ServowarpError
 from servowarp.files import write_whole
-from servowarp.identification.logs import Log, Rig
-from servowarp.identification.logs.log import GRAVITY
-from servowarp.identification.rollout import Bench, as_simulated
+from servowarp.identification.rollouts.pendulum import Bench, as_simulated
 from servowarp.identification.trajectories import TRAJECTORIES, trajectory
+from servowarp.logs import Log, Rig
+from servowarp.logs.log import GRAVITY
+from servowarp.servos.catalogue import load_servo
+from servowarp.servos.servo import FrictionModel, Servo
 from servowarp.settings import Integer, NonNegative, Number, Positive, Settings
 
 TIMESTEP = 0.005

@@ -10,12 +10,12 @@ Each function takes the same arguments and returns a `Result`:
 from pathlib import Path
 from typing import Any
 
-from servowarp.probes.ablation_probe import Ablation
-from servowarp.probes.gate_probe import Gate
-from servowarp.probes.home_probe import Home
+from servowarp.probes.experiments.ablation import Ablation
+from servowarp.probes.experiments.gate.probe import Gate
+from servowarp.probes.experiments.home import Home
+from servowarp.probes.experiments.step.probe import Step
 from servowarp.probes.runner import run
 from servowarp.probes.setups import Choices
-from servowarp.probes.step_probe import Step
 from servowarp.results import Result
 from servowarp.sim.config import SimConfig
 
@@ -46,14 +46,14 @@ def ablation(actuators: Choices | None = None, config: _Config = None, **options
 
 def transfer(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
     """Run each walking policy under each actuator, and one across battery voltage and delay."""
-    from servowarp.probes.transfer_probe import Transfer  # with it come Gymnasium and onnxruntime
+    from servowarp.probes.experiments.transfer import Transfer  # with it come Gymnasium and onnxruntime
 
     return run([Transfer], actuators, config, **options)
 
 
 def replay(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
     """Replay the targets of a robot's CSV file, `log`, and compare with the positions that it measured."""
-    from servowarp.probes.replay_probe import DEFAULT_WORLDS, Replay  # with it comes the fitter's log reading
+    from servowarp.probes.experiments.replay import DEFAULT_WORLDS, Replay  # with it comes the fitter's log reading
 
     if not config:
         options.setdefault("worlds", DEFAULT_WORLDS)

@@ -10,7 +10,7 @@ from servowarp.errors import ServowarpError
 from servowarp.files import naming, read_table
 from servowarp.results import FORMAT
 from servowarp.sim.config import SimConfig
-from servowarp.sim.engine import choose_engine
+from servowarp.sim.engines.base import choose_engine
 
 DEFAULT_ACTUATORS = ("pd", "bam")
 DEFAULT_WORLDS = 64

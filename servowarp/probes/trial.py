@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import Field
 from scipy.spatial.transform import Rotation
 
-from servowarp.actuators.ranges import NonNegativeRanged, PositiveRanged, as_range
 from servowarp.errors import ServowarpError
 from servowarp.probes.base import Probe
 from servowarp.progress import Progress
+from servowarp.ranges import NonNegativeRanged, PositiveRanged, as_range
 from servowarp.settings import NonNegative, Positive
 from servowarp.sim.robot import free_joint
 from servowarp.sim.sim import Sim

@@ -5,7 +5,7 @@ from typing import Any
 from servowarp.reports.figures import cell, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, plot
-from servowarp.sim.contact_sensors import GATES
+from servowarp.sim.contacts.sensors import GATES
 
 _ENOUGH_TOUCHDOWNS = 10
 Runs = list[tuple[str, str, Any]]

@@ -1,7 +1,7 @@
 """The bundled servos at a glance."""
 
-from servowarp.actuators.servo import bundled_servos, load_servo
 from servowarp.reports.page import Table
+from servowarp.servos.catalogue import bundled_servos, load_servo
 
 
 def servo_table() -> Table:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Mask, Reals, kernel
 from servowarp.errors import ServowarpError
+from servowarp.runtime.kernels import Mask, Reals, kernel
 
 
 @kernel

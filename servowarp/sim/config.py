@@ -10,11 +10,11 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.registry import actuator_class, parse_actuator
-from servowarp.actuators.servo import load_servo
 from servowarp.errors import ServowarpError
 from servowarp.files import DATA, naming, read_table
+from servowarp.servos.catalogue import load_servo
 from servowarp.settings import Integer, Positive, Settings
-from servowarp.sim.feet import Feet
+from servowarp.sim.contacts.feet import Feet
 from servowarp.sim.randomize import Randomize
 from servowarp.sim.robot import BUNDLED_ROBOTS, load_spec
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.kernels import Ints1D, Reals, kernel, natural
+from servowarp.runtime.kernels import Ints1D, Reals, kernel, non_negative
 
 DIVERGED, OVERFLOWED, BAD_TARGET = 1, 2, 4
 _HUGE = 1e10  # MuJoCo's own bound on a sane state
@@ -41,7 +41,7 @@ class Health:
 
 @kernel
 def flag_bad_state(first_world: int, qpos: Reals, qvel: Reals, status: Ints1D) -> None:
-    world = natural(first_world + wp.tid())
+    world = non_negative(first_world + wp.tid())
     size = qpos.dtype(0.0)
     for i in range(qpos.shape[1]):
         size += wp.abs(qpos[world, i])
@@ -53,7 +53,7 @@ def flag_bad_state(first_world: int, qpos: Reals, qvel: Reals, status: Ints1D) -
 
 @kernel
 def accept_targets(first_world: int, given: Reals, targets: Reals, status: Ints1D) -> None:
-    world = natural(first_world + wp.tid())
+    world = non_negative(first_world + wp.tid())
     for joint in range(targets.shape[1]):
         if wp.isfinite(given[world, joint]):
             targets[world, joint] = given[world, joint]

@@ -70,7 +70,7 @@ def attach_warp(
     """
     import mujoco_warp as mjw
 
-    from servowarp.sim.warp_host import WarpHost
+    from servowarp.sim.engines.warp_host import WarpHost
 
     _check_prepared(plan, model, prefix)
     if not (isinstance(warp_model, mjw.Model) and isinstance(warp_data, mjw.Data)):

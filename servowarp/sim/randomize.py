@@ -9,10 +9,10 @@ import warp as wp
 from pydantic import model_validator
 
 from servowarp.actuators.drive import Drive
-from servowarp.actuators.joints import match_names
-from servowarp.actuators.kernels import Ints1D, Mask, Reals, Reals1D, bind, kernel
-from servowarp.actuators.ranges import Ranged, as_range
+from servowarp.actuators.mjcf.joints import match_names
 from servowarp.errors import ServowarpError
+from servowarp.ranges import Ranged, as_range
+from servowarp.runtime.kernels import Ints1D, Mask, Reals, Reals1D, bind, kernel
 from servowarp.settings import Names, Settings
 
 # Each quantity: the kind of object that has it, and the fields with the components that change.

@@ -12,14 +12,14 @@ from servowarp.actuators.base import Readouts
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.drive import Drive, refuse_options
 from servowarp.actuators.groups import compile_spec, prepare
-from servowarp.actuators.kernels import Ints1D, Mask, bind, bind_worlds, kernel
-from servowarp.actuators.threads import in_turn
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
+from servowarp.runtime.kernels import Ints1D, Mask, bind, bind_worlds, kernel
+from servowarp.runtime.threads import in_turn
 from servowarp.sim import arrays, health, robot
 from servowarp.sim.config import MAX_SUBSTEPS, SimConfig
-from servowarp.sim.engine import Engine, choose_engine
-from servowarp.sim.feet import FootContact, ensure_sensors, find_feet
+from servowarp.sim.contacts.feet import FootContact, ensure_sensors, find_feet
+from servowarp.sim.engines.base import Engine, choose_engine
 from servowarp.sim.randomize import Randomizer
 
 CONTROL_PERIOD = 0.02
@@ -28,7 +28,7 @@ log = logging.getLogger("servowarp")
 
 
 @kernel
-def _forgive(mask: Mask, status: Ints1D) -> None:
+def _clear_status(mask: Mask, status: Ints1D) -> None:
     world = wp.tid()
     if mask[world]:
         status[world] = 0
@@ -123,7 +123,7 @@ class Sim:
         self._after_steps = joined(*sense, flag_bad_state)
         starts = {name: getattr(self.start, name) for name in _START_FIELDS}
         self._restore = [restore(values, self.engine.data(name)) for name, values in starts.items() if values.size]
-        self._restore += [restore(self.home, self.drive.targets), launch(_forgive, self._mask, self.status)]
+        self._restore += [restore(self.home, self.drive.targets), launch(_clear_status, self._mask, self.status)]
         self._overrides = {}
         for name, live in (("qpos", self.qpos), ("qvel", self.qvel)):
             staged = wp.zeros(live.shape, dtype=live.dtype, device=self.device)
@@ -235,9 +235,9 @@ class Sim:
 
 def _make_engine(config: SimConfig, model: mujoco.MjModel) -> Engine:
     if config.engine == "mujoco":
-        from servowarp.sim.mujoco_engine import MujocoEngine
+        from servowarp.sim.engines.mujoco_engine import MujocoEngine
 
         return MujocoEngine(model, config.worlds, config.threads, config.graph)
-    from servowarp.sim.mjwarp_engine import MjwarpEngine
+    from servowarp.sim.engines.mjwarp_engine import MjwarpEngine
 
     return MjwarpEngine(model, config.worlds, config.max_contacts, config.graph)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from servowarp.envs.velocity.config import Share, VelocityConfig
+from servowarp.envs.tasks.velocity.config import Share, VelocityConfig
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import DATA, naming, read_table
 from servowarp.settings import Integer, NonNegative, Positive, Settings

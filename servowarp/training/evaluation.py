@@ -4,17 +4,17 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from servowarp.envs import film
 from servowarp.envs.env import Env
-from servowarp.envs.policy import Policy
 from servowarp.errors import ServowarpError
 from servowarp.files import naming, read_table
+from servowarp.policies.evaluation import AHEAD, Twist, walk, walking_task
+from servowarp.policies.policy import Policy
 from servowarp.probes.setups import Choice, make_setups, read_earlier_run
 from servowarp.probes.trial import Seconds
-from servowarp.probes.walk import AHEAD, Twist, walk, walking_task
 from servowarp.progress import Progress, silent
 from servowarp.results import Result
 from servowarp.settings import Settings
+from servowarp.sim import render
 from servowarp.sim.config import SimConfig
 from servowarp.training.config import CONFIG, TrainConfig
 
@@ -63,8 +63,8 @@ def evaluate(
 
     env = Env(walking_task(setup, settings.command, settings.duration))
     with contextlib.ExitStack() as screens:
-        watchers = [screens.enter_context(film.video(env.sim, Path(video)))] if video else []
-        watchers += [screens.enter_context(film.viewer(env.sim))] if viewer else []
+        watchers = [screens.enter_context(render.video(env.sim, Path(video)))] if video else []
+        watchers += [screens.enter_context(render.viewer(env.sim))] if viewer else []
         figures = walk(env, loaded, progress, lambda: all(watch() for watch in watchers))
     record = {
         "probes": {"eval": settings.replace(policy=loaded.source).model_dump(mode="json")},

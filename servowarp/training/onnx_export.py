@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 from rsl_rl.models import MLPModel
 from tensordict import TensorDict
 
-from servowarp.envs.velocity.observations import ACTOR_SIZE
-from servowarp.envs.velocity.robot import JOINT_NAMES, JOINTS
+from servowarp.envs.tasks.velocity.observations import ACTOR_SIZE
+from servowarp.envs.tasks.velocity.robot import JOINT_NAMES, JOINTS
 from servowarp.files import write_whole
 from servowarp.training.checkpoint import Checkpoint
 from servowarp.training.learner import runner_config

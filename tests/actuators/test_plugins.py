@@ -8,7 +8,7 @@ import warp as wp
 
 import servowarp as sw
 from servowarp.actuators import Actuator, ActuatorConfig, Mask, Reals, Slots, kernel, registry
-from servowarp.actuators.pd import PDActuator
+from servowarp.actuators.builtin.pd import PDActuator
 from tests.robots import ENGINES, make, pendulum, trajectory
 
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 import servowarp as sw
-from servowarp.identification.logs.log import GRAVITY
-from servowarp.identification.rollout import Bench, commands, start_velocity
+from servowarp.identification.rollouts.pendulum import Bench, commands, start_velocity
+from servowarp.logs.log import GRAVITY
 
 
 def pendulum_xml(rig, q_offset):

@@ -4,12 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from servowarp.actuators.servo import load_servo
 from servowarp.errors import ServowarpError
 from servowarp.identification import FitConfig, SyntheticConfig, fit
 from servowarp.identification.fitting import fit_logs
-from servowarp.identification.search import CONTAINS
+from servowarp.identification.search.ladder import CONTAINS
 from servowarp.identification.synthetic import synthesize
+from servowarp.servos.catalogue import load_servo
 from tests.identification.pendulum import distance_from_sim, pendulum_sim
 
 TRUTH = load_servo("xl330", "m3").replace(command_delay=0.015)

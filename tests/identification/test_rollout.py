@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from servowarp.actuators.servo import load_servo
-from servowarp.identification import SyntheticConfig, rollout
-from servowarp.identification.logs import Log, Rig
-from servowarp.identification.rollout import Bench
+from servowarp.identification import SyntheticConfig
+from servowarp.identification.rollouts import pendulum as rollout
+from servowarp.identification.rollouts.pendulum import Bench
 from servowarp.identification.synthetic import synthesize
+from servowarp.logs import Log, Rig
+from servowarp.servos.catalogue import load_servo
 from tests.identification.pendulum import distance_from_sim, pendulum_sim
 
 

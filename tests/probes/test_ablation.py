@@ -3,7 +3,7 @@ import pytest
 
 import servowarp as sw
 from servowarp import probes
-from servowarp.probes.ablation_probe import INGREDIENTS, blend
+from servowarp.probes.experiments.ablation import INGREDIENTS, blend
 from servowarp.probes.setups import make_setups
 from servowarp.reports import publish
 from tests.robots import trajectory

@@ -3,7 +3,7 @@ import pytest
 
 import servowarp as sw
 from servowarp import probes
-from servowarp.probes.gate_scores import Footfalls, score
+from servowarp.probes.experiments.gate.scores import Footfalls, score
 from tests.robots import chain, write
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import servowarp as sw
 from servowarp import probes
-from servowarp.probes.replay_log import Reading, read_robot_log
+from servowarp.logs.replay_log import Reading, read_robot_log
 from tests.robots import chain, make, pendulum, wiggle, write
 
 JOINTS = ["hip", "hip_yaw"]

@@ -59,7 +59,7 @@ def test_the_gate_probe_audits_a_policys_gait():
 def test_a_video_shows_the_duck_moving(tmp_path, monkeypatch):
     from PIL import Image
 
-    from servowarp.envs import film
+    from servowarp.sim import render
 
     class Plan:
         """A camera that needs no OpenGL: the trunk's height as a bar."""
@@ -72,7 +72,7 @@ def test_a_video_shows_the_duck_moving(tmp_path, monkeypatch):
         def close(self):
             pass
 
-    monkeypatch.setattr(film, "Camera", Plan)
+    monkeypatch.setattr(render, "Camera", Plan)
     evaluate("bam", worlds=1, duration=0.4, video=tmp_path / "walk.gif")
     with Image.open(tmp_path / "walk.gif") as video:
         assert video.size == (320, 240) and 3 < video.n_frames <= 10

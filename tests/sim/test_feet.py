@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import servowarp as sw
-from servowarp.sim.contact_clock import ContactClock
-from servowarp.sim.contact_sensors import GATES, signal_reader
+from servowarp.sim.contacts.clock import ContactClock
+from servowarp.sim.contacts.sensors import GATES, signal_reader
 from tests.robots import ENGINES, G, make, trajectory, write
 
 SENSORS = {

@@ -7,7 +7,7 @@ import pytest
 import warp as wp
 
 import servowarp as sw
-from servowarp.actuators.kernels import can_capture
+from servowarp.runtime.graphs import can_capture
 from tests.robots import XL330, G, chain, make, pendulum
 
 SERVO = sw.Bam(servo="xl330", delay=0.01)

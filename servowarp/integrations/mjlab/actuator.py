@@ -10,7 +10,7 @@ import warp as wp
 from mjlab.actuator.actuator import Actuator
 
 from servowarp.actuators.base import Readouts
-from servowarp.actuators.joints import motor_of
+from servowarp.actuators.mjcf.joints import motor_of
 from servowarp.errors import ServowarpError
 from servowarp.integrations.mjlab.rig import Member, Rig
 

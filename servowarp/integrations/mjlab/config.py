@@ -9,15 +9,15 @@ from typing import Any
 
 from mjlab.actuator.actuator import ActuatorCfg, TransmissionType
 
-from servowarp.actuators.bam import Bam
 from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.battery import Battery
-from servowarp.actuators.joints import match_names
-from servowarp.actuators.ranges import Ranged
+from servowarp.actuators.builtin.bam import Bam
+from servowarp.actuators.mjcf.joints import match_names
 from servowarp.actuators.registry import parse_actuator
 from servowarp.errors import ServowarpError
 from servowarp.files import naming
 from servowarp.integrations.mjlab.actuator import ServoActuator
+from servowarp.ranges import Ranged
 
 _BAM_SERVO_NAMES = {"feetech_sts3215_7_4V": "sts3215", "erob80:50": "erob80_50", "erob80:100": "erob80_100"}
 _PER_JOINT = ("motor_name", "model", "json_path", "kp_fw")

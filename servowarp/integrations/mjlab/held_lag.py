@@ -5,10 +5,10 @@ from typing import Any
 import torch
 import warp as wp
 
-from servowarp.actuators.dice import PER_EPISODE, PER_STEP, Counters, stream_id, stream_key, uniform
 from servowarp.actuators.drive import Drive
-from servowarp.actuators.feed_kernels import StepRanges
-from servowarp.actuators.kernels import Ints1D, Mask, bind, kernel
+from servowarp.actuators.pipeline_kernel import StepRanges
+from servowarp.runtime.kernels import Ints1D, Mask, bind, kernel
+from servowarp.runtime.random import PER_EPISODE, PER_STEP, Counters, stream_id, stream_key, uniform
 
 _STREAM = stream_id("held lag")
 

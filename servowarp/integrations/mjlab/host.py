@@ -10,9 +10,9 @@ import warp as wp
 from mjlab.envs import ManagerBasedRlEnv
 from mjlab.sim import Simulation
 
-from servowarp.actuators.friction_row import stiff_solref
+from servowarp.actuators.mjcf.friction_row import stiff_solref
 from servowarp.errors import ServowarpError
-from servowarp.sim.warp_host import WarpHost
+from servowarp.sim.engines.warp_host import WarpHost
 
 
 class MjlabHost(WarpHost):

@@ -11,7 +11,7 @@ from mjlab.managers.scene_entity_config import SceneEntityCfg
 import servowarp as sw
 from examples import mjlab_task
 from servowarp.integrations.mjlab import BamActuatorCfg, ServoActuatorCfg
-from servowarp.sim.engine import choose_engine
+from servowarp.sim.engines.base import choose_engine
 from tests.integrations.mjlab.pair import (
     FEETECH,
     NOMINAL,

@@ -1,0 +1,192 @@
+"""The ideal position PD, equal to MuJoCo's own `position` actuator."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import mujoco
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.base import Actuator, ActuatorConfig, Bus, Slots
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.mjcf.joints import Joint
+from servowarp.actuators.mjcf.stability import check_stable
+from servowarp.errors import ServowarpError
+from servowarp.ranges import PositiveRanged, as_range
+from servowarp.runtime.kernels import (
+    Arguments,
+    Flags,
+    Ints1D,
+    Mask,
+    Real,
+    Reals,
+    Reals1D,
+    bind_worlds,
+    kernel,
+    non_negative,
+)
+from servowarp.runtime.simd import Runs, group_arguments, over_run
+from servowarp.settings import NonNegative, Positive
+
+
+class PD(ActuatorConfig):
+    """`torque = clip(kp (target - q) - kv v)`. None keeps the XML's value."""
+
+    type: Literal["pd"] = "pd"
+    kp: Positive | None = None
+    """N·m/rad."""
+    kv: NonNegative | None = None
+    """N·m·s/rad."""
+    torque_limit: Positive | None = None
+    """N·m."""
+    gain_scale: PositiveRanged = 1.0
+    """Times kp. A range is drawn each episode."""
+
+    def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
+        return PDActuator(self, [self.override(joint) for joint in joints])
+
+    def override(self, joint: Joint) -> Joint:
+        """The joint with this config's gains and limit in place of the XML's."""
+        if self.kp is None and joint.kp is None:
+            raise ServowarpError(f"joint {joint.name!r} has no position actuator in the XML; give the PD a `kp`")
+        if self.kp is None and joint.has_dynamics:
+            raise ServowarpError(
+                f"the XML's actuator on {joint.name!r} filters its control, which the PD would drop; "
+                "give the PD a `kp` to replace it, or leave that joint out of `joints`"
+            )
+        joint = replace(joint, kp=self.kp or joint.kp, kv=joint.kv if self.kv is None else self.kv)
+        if self.torque_limit is None:
+            return joint
+        return replace(joint, force_range=(-self.torque_limit, self.torque_limit))
+
+
+@wp.func
+def position_servo(kp: Real, kv: Real, error: Real, velocity: Real, low: Real, high: Real, implicit: bool):  # type: ignore[no-untyped-def]
+    """(torque, ctrl, extra joint damping, saturated).
+
+    An implicit integrator treats the native actuator's kv like joint damping, except while its force is
+    clipped. Moving kv into `dof_damping` on the same terms gives the same system.
+    """
+    demand = kp * error - kv * velocity
+    torque = wp.clamp(demand, low, high)
+    saturated = demand <= low or demand >= high
+    if implicit and not saturated:
+        return torque, kp * error, kv, False
+    return torque, torque, type(kv)(0.0), saturated
+
+
+class Wiring(Arguments):
+    runs: Runs
+    dofs: Ints1D
+    controls: Ints1D
+    command: Reals
+    position: Reals
+    velocity: Reals
+    enabled: Flags
+    kp: Reals
+    kv: Reals
+    least_torque: Reals1D
+    most_torque: Reals1D
+    joint_damping: Reals
+    # Out:
+    ctrl: Reals
+    dof_damping: Reals
+    torque: Reals
+    saturated: Flags
+
+
+@wp.func
+def _servo(on: Any, world: int, joint: int, column: int, implicit: bool) -> None:
+    error = on.command[world, column] - on.position[world, column]
+    power = type(error)(wp.where(on.enabled[world, column], 1.0, 0.0))
+    kp, kv = power * on.kp[world, joint], power * on.kv[world, joint]
+    torque, control, damping, saturated = position_servo(
+        kp, kv, error, on.velocity[world, column], on.least_torque[joint], on.most_torque[joint], implicit
+    )
+    on.ctrl[world, non_negative(on.controls[joint])] = control
+    on.dof_damping[world, non_negative(on.dofs[joint])] = on.joint_damping[world, joint] + damping
+    on.torque[world, column] = torque
+    on.saturated[world, column] = saturated
+
+
+_drive_servos = over_run(Wiring, _servo)
+
+
+@kernel
+def _step(first_world: int, on: Wiring, implicit: bool) -> None:
+    task, index = wp.tid()
+    _drive_servos(on, non_negative(first_world + task), on.runs[index], implicit)
+
+
+@kernel
+def _reset(slots: Slots, mask: Mask, joint_damping: Reals, dof_damping: Reals) -> None:
+    world, joint = wp.tid()
+    if mask[world]:
+        dof_damping[world, slots[joint].dof] = joint_damping[world, joint]
+
+
+def is_implicit(model: mujoco.MjModel) -> bool:
+    return bool(model.opt.integrator != mujoco.mjtIntegrator.mjINT_EULER)
+
+
+class PDActuator(Actuator):
+    """`kp`, `kv` and `joint_damping` are (worlds, joints) arrays that may be changed between steps."""
+
+    writes = ("dof_damping",)
+    reports_torque = True
+
+    def __init__(self, config: Any, joints: Sequence[Joint]) -> None:
+        self._config, self._joints = config, joints
+        if len({joint.delay for joint in joints}) > 1 and config.delay is None:
+            raise ServowarpError("the XML gives these joints different delays; put each in a group of its own")
+        self.own_delay = as_range(joints[0].delay)
+
+    def allocate(self, bus: Bus) -> None:
+        host, dofs = bus.host, bus.addresses["dof"]
+        kp, kv = np.array([[joint.kp, joint.kv] for joint in self._joints]).T
+        gain_scale, implicit = as_range(self._config.gain_scale, "episode"), is_implicit(host.model)
+        check_stable(
+            host.model,
+            dofs,
+            stiffness=kp * gain_scale.high,
+            explicit_damping=kv * (not implicit),
+            implicit_damping=kv * implicit,
+            armature=host.model.dof_armature[dofs] * as_range(self._config.armature_scale).low,
+        )
+        self.kp, self.kv = bus.draw("gain", gain_scale, kp), bus.array(kv)
+        self.joint_damping = bus.array(host.model.dof_damping[dofs])
+        self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
+        self._reset = bus.bind(_reset, self._mask, self.joint_damping, host.per_world("dof_damping"))
+        self._step = self._bind_step(bus, implicit)
+
+    def _bind_step(self, bus: Bus, implicit: bool) -> Callable[[], None]:
+        host = bus.host
+        shared = group_arguments(bus)
+        least, most = np.array([joint.force_range for joint in self._joints]).T
+        wiring = Wiring.pack(
+            host.real,
+            host.device,
+            **shared,
+            kp=self.kp,
+            kv=self.kv,
+            least_torque=least,
+            most_torque=most,
+            joint_damping=self.joint_damping,
+            ctrl=host.data("ctrl"),
+            dof_damping=host.per_world("dof_damping"),
+            torque=bus.readouts.torque,
+            saturated=bus.readouts.saturated,
+        )
+        grid = host.worlds, len(shared["runs"])
+        return bind_worlds(_step, grid, wiring, implicit, device=host.device, threads=host.threads)
+
+    def reset(self, mask: wp.array) -> None:
+        wp.copy(self._mask, mask)
+        self._reset()
+
+    def step(self) -> None:
+        self._step()
+
+    def launches(self) -> Sequence[Callable[[], None]]:
+        return [self._step]

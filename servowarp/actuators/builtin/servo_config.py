@@ -1,0 +1,51 @@
+"""The settings of any actuator that is built from a servo's figures."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import PlainSerializer, PlainValidator
+
+from servowarp.actuators.base import ActuatorConfig
+from servowarp.errors import ServowarpError
+from servowarp.ranges import PositiveRanged
+from servowarp.servos.catalogue import bundled_servos, load_servo
+from servowarp.servos.servo import FrictionModel, Servo
+from servowarp.settings import Positive
+
+
+def _parse_servo(value: Any) -> str | Servo:
+    if isinstance(value, dict):
+        return Servo(**value)
+    if not isinstance(value, str | Path | Servo):
+        raise ValueError(f"expected a bundled servo's name or a parameter file, got {value!r:.60}")
+    return str(value) if isinstance(value, Path) else value
+
+
+def _spell_servo(value: str | Servo) -> Any:
+    return value if isinstance(value, str) else value.model_dump(mode="json", exclude_none=True)
+
+
+class ServoConfig(ActuatorConfig):
+    servo: Annotated[str | Path | Servo, PlainValidator(_parse_servo), PlainSerializer(_spell_servo)]
+    """A bundled name, the path of a parameter file, or the figures themselves."""
+    model: FrictionModel | None = None
+    """The friction model of a bundled servo. None takes its richest."""
+    firmware_kp: Positive | None = None
+    """The position gain in the firmware's own units. None takes the usual one."""
+    gain_scale: PositiveRanged = 1.0
+    """Times the gain. A range is drawn each episode."""
+
+    def resolved(self, folder: Path) -> Self:
+        source = self.servo
+        if isinstance(source, str) and source.lower() not in bundled_servos():
+            path = folder / Path(source).expanduser()
+            source = path if path.suffix or path.exists() else source
+        return self.replace(servo=load_servo(source, self.model))
+
+    def load(self) -> tuple[Servo, float]:
+        """The servo and its firmware gain."""
+        servo = load_servo(self.servo, self.model)
+        kp = self.firmware_kp or servo.firmware.kp
+        if kp is None:
+            raise ServowarpError(f"{servo.actuator} has no usual gain; give `firmware_kp` in its config")
+        return servo, kp

@@ -1,0 +1,1 @@
+"""Reading an MJCF's joints, and preparing them for our actuators."""

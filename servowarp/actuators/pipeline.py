@@ -1,0 +1,96 @@
+"""What every servo is fed at the start of a physics step: delayed target, encoder, speed and supply."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import warp as wp
+
+from servowarp.actuators.base import Host, Readouts
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.mjcf.joints import Joint
+from servowarp.actuators.pipeline_kernel import MAX_DELAY_STEPS, Line, Wiring, feed
+from servowarp.errors import ServowarpError
+from servowarp.ranges import Range, as_range
+from servowarp.runtime.kernels import bind_worlds, records
+from servowarp.runtime.random import PER_CODES, RandomStreams
+from servowarp.runtime.simd import find_runs
+
+
+def whole_steps(seconds: float, timestep: float) -> int:
+    """The nearest number of steps; a half rounds up, whatever the floating-point noise."""
+    return int(seconds / timestep + 0.5 + 1e-9)
+
+
+class CommandPipeline:
+    """The delay line and the battery, shared by all groups and run as one launch."""
+
+    def __init__(
+        self,
+        host: Host,
+        dice: RandomStreams,
+        addresses: np.ndarray,
+        joints: Sequence[Joint],
+        *,
+        delays: Sequence[Range],
+        keep_order: Sequence[bool],
+        usual_voltages: Sequence[float | None],
+        battery: Battery,
+        readouts: Readouts,
+    ) -> None:
+        shape, device, timestep = (host.worlds, len(joints)), host.device, host.model.opt.timestep
+        ends = np.array([[whole_steps(end, timestep) for end in (d.low, d.high)] for d in delays], dtype=object)
+        if ends.max() > MAX_DELAY_STEPS:
+            raise ServowarpError(
+                f"a delay of {max(d.high for d in delays):g} s is past the limit of {MAX_DELAY_STEPS} physics steps; "
+                "delays are in seconds"
+            )
+        kinds = [
+            (PER_CODES[delay.per or "step"], column + 1 if delay.independent else 0, in_order, volts is not None)
+            for column, (delay, in_order, volts) in enumerate(zip(delays, keep_order, usual_voltages, strict=True))
+        ]
+        runs = find_runs(range(len(joints)), kinds)
+        lines = records(Line, len(runs))
+        lines[:] = [(run, *kinds[run["joint"]]) for run in runs]
+
+        self.targets, self.command, self.position, self.velocity = (
+            wp.zeros(shape, dtype=host.real, device=device) for _ in range(4)
+        )
+        self.delay_steps = wp.array(np.tile(ends.astype(np.int32), (host.worlds, 1, 1)), wp.vec2i, device=device)
+        if battery.voltage is None:
+            span, factor = as_range(1.0), [volts or 0.0 for volts in usual_voltages]
+            if any(0 < volts < battery.min_voltage for volts in factor):
+                raise ServowarpError("battery.min_voltage is above the servo's usual voltage; set battery.voltage")
+        else:
+            span, factor = as_range(battery.voltage, "world"), [1.0] * len(joints)
+        self.open_circuit = dice.draw("voltage", span, range(len(joints)), factor)
+        depth = 1 << int(ends.max()).bit_length()
+        lowest, highest = np.array([joint.target_range for joint in joints]).T
+        wiring = Wiring.pack(
+            host.real,
+            device,
+            counters=dice.counters,
+            lines=lines,
+            qpos_at=addresses["qpos"],
+            backlash_at=addresses["backlash"],
+            dofs=addresses["dof"],
+            qpos=host.data("qpos"),
+            qvel=host.data("qvel"),
+            targets=self.targets,
+            lowest_target=lowest,
+            highest_target=highest,
+            delay_steps=self.delay_steps,
+            lags=wp.zeros(shape, dtype=wp.int32, device=device),
+            history=wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),
+            open_circuit=self.open_circuit,
+            drop_gain=dice.draw("drop_gain", as_range(battery.drop_gain, "world"), [0]),
+            resistance=dice.draw("resistance", as_range(battery.resistance, "world"), [0]),
+            min_voltage=battery.min_voltage,
+            torque=readouts.torque,
+            duty=readouts.duty,
+            current=readouts.current,
+            command=self.command,
+            position=self.position,
+            velocity=self.velocity,
+            voltage=readouts.voltage,
+        )
+        self.step = bind_worlds(feed, (host.worlds,), wiring, device=device, threads=host.threads)

@@ -1,0 +1,1 @@
+"""Finding parameters and their uncertainty. It knows only a `Rollout`."""

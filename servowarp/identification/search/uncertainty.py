@@ -1,0 +1,138 @@
+"""How well the logs pin a fit down: resampled fits, their intervals, and what the logs cannot see."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.special import stdtrit
+
+from servowarp.identification.rollouts.pendulum import Bench
+from servowarp.identification.search.descent import Problem, descend
+
+CONFIDENCE = 0.9
+MIN_LOGS = 3
+LOOSE = 0.5  # a standard deviation, in coordinates, past which a figure is not determined: a factor of 1.65
+_SPAN = 0.03
+_REFIT: dict[str, Any] = {"tolerance": 0.003, "stalls": 2, "span": _SPAN, "most_steps": 8}
+_MOST_STAGES = 12
+_AS_GOOD = 1.01  # times the error of the fit
+_FLAT = 1.001
+_MOST_LOOKS_A_SECOND = 20  # beyond this the slopes' own error would pass for information
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """The spread that slopes alone imply, given how many independent looks the logs hold.
+
+    Resampling cannot reveal a direction that no log responds to, since no refit moves along it. This does.
+    """
+
+    covariance: np.ndarray
+
+    @classmethod
+    def at(cls, problem: Problem, point: np.ndarray) -> "Sensitivity":
+        error = float(problem.errors(point[None])[0]) + 1e-4  # no encoder is finer
+        residuals, slopes = problem.linearise(point, _SPAN)
+        slopes += problem.linearise(point, -_SPAN)[1]
+        slopes /= 2
+        weights = 1 / (error + _SPAN * np.linalg.norm(slopes, axis=0)) ** 2
+        information = _looks(problem.bench, residuals) * problem.normal_equations(residuals, slopes, weights)[0]
+        within_bounds = np.diag(12 / (problem.space.high - problem.space.low) ** 2)  # a uniform's variance
+        return cls(np.linalg.inv(information + within_bounds))
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return np.sqrt(np.diag(self.covariance))
+
+    def draw_loose(self, random: np.random.Generator) -> np.ndarray:
+        """A random move along the directions that the logs hardly see."""
+        variances, directions = np.linalg.eigh(self.covariance)
+        sizes = np.sqrt(np.where(variances > LOOSE**2, variances, 0.0))
+        return directions @ (sizes * random.standard_normal(len(sizes)))
+
+
+def _looks(bench: Bench, residuals: np.ndarray) -> float:
+    """The effective number of samples: noise averages out over a second, and a wrong model does not."""
+    seconds = bench.durations.sum()
+    means = np.array([block.mean() for block in np.array_split(residuals, max(1, int(seconds)))])
+    per_second = np.mean(residuals**2) / (np.mean(means**2) + 1e-20)
+    return seconds * float(np.clip(per_second, 1, _MOST_LOOKS_A_SECOND))
+
+
+def resampled_fits(problem: Problem, point: np.ndarray, sensitivity: Sensitivity, seed: int) -> Iterator[np.ndarray]:
+    """Fits to whole logs drawn with replacement, without end. Samples within a log are not independent."""
+    random = np.random.default_rng([seed, 0])
+    count = len(problem.bench.logs)
+    while True:
+        drawn = replace(problem, counts=random.multinomial(count, np.full(count, 1 / count)))
+        move = sensitivity.draw_loose(random)
+        good_enough = _AS_GOOD * drawn.errors(point[None])[0]
+        for share in (1.0, 0.3, 0.0):  # the furthest start from which the logs are still explained
+            aim = point + share * move
+            start = problem.space.clip(2 * problem.space.clip(aim) - aim)  # it bounces off a bound
+            member, error = descend(drawn, start, **_REFIT)
+            if error <= good_enough:
+                break
+        yield member
+
+
+def loose_groups(problem: Problem, members: Sequence[np.ndarray], sensitivity: Sensitivity) -> list[list[int]]:
+    """The parameters that are not determined, grouped with those that they trade off against."""
+    deviations = sensitivity.deviations
+    loose = deviations > LOOSE
+    linked = np.abs(sensitivity.covariance) > 0.8 * np.outer(deviations, deviations)
+    if len(members) >= 8:  # slopes miss a trade-off that curves; the refits follow it
+        servos = map(problem.space.servo, members)
+        figures = np.array([[getattr(servo, name) for name in problem.space.free] for servo in servos])
+        figures -= figures.mean(axis=0)
+        sizes = np.linalg.norm(figures, axis=0)
+        linked |= np.abs(figures.T @ figures) > 0.9 * np.outer(sizes, sizes) + 1e-18
+    _, labels = connected_components(linked & (loose | loose[:, None]), directed=False)
+    return [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[loose])]
+
+
+def intervals(
+    problem: Problem, point: np.ndarray, members: Sequence[np.ndarray], sensitivity: Sensitivity
+) -> dict[str, tuple[float, float]]:
+    """Student's interval on the ensemble's spread, since percentiles are too narrow when logs are few.
+
+    A loose parameter gets at least the spread that slopes imply, and takes its partners as far as it goes.
+    """
+    space, count = problem.space, len(problem.bench.logs)
+    spread = np.sqrt(np.mean((np.array(members) - point) ** 2, axis=0) * count / (count - 1))
+    groups = loose_groups(problem, members, sensitivity)
+    for group in groups:
+        spread[group] = np.maximum(spread, sensitivity.deviations)[group]
+    reach = spread * stdtrit(min(count - 1, len(members)), (1 + CONFIDENCE) / 2)
+    ends = [point - reach, point + reach]
+    for group in (group for group in groups if len(group) > 1):
+        loosest = group[sensitivity.deviations[group].argmax()]
+        ends += [_follow(problem, point, loosest, side * reach[loosest]) for side in (-1, 1)]
+    low, high = (space.servo(space.clip(end)) for end in (np.min(ends, axis=0), np.max(ends, axis=0)))
+    return {name: (getattr(low, name), getattr(high, name)) for name in space.free}
+
+
+def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) -> np.ndarray:
+    """Move one parameter in stages, refitting the others, for as long as the logs are explained as well.
+
+    It goes past `distance` while the error does not rise at all: where the fit lay in a flat valley is chance.
+    """
+    name = list(problem.space.free)[index]
+    least = problem.errors(point[None])[0]
+    axis = np.eye(len(point))[index]
+    end, stride = problem.space.clip(point + distance * axis)[index], abs(distance) / 4
+    for _ in range(_MOST_STAGES):
+        if abs(end - point[index]) < 1e-6 or stride < abs(distance) / 32:
+            break
+        servo = problem.space.servo(point + np.clip(end - point[index], -stride, stride) * axis)
+        held = problem.space.fixing(**{name: getattr(servo, name)})
+        found, error = descend(replace(problem, space=held), held.point(servo), **_REFIT)
+        if error > _AS_GOOD * least:  # the valley ends here, or bends too sharply for this stride
+            stride /= 2
+        else:
+            point = problem.space.point(held.servo(found))
+            if error <= _FLAT * least and abs(end - point[index]) < 1e-6:
+                end = problem.space.clip(point + distance / 4 * axis)[index]
+    return point

@@ -1,0 +1,1 @@
+"""What a servo does in one physics step. Start at `step.py`."""

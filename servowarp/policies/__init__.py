@@ -1,0 +1,1 @@
+"""Running a trained policy, and scoring it."""

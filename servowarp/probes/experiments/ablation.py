@@ -1,0 +1,105 @@
+"""The `ablation` probe: which of the servo's ingredients change the `home` and `step` outcomes."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar
+
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.builtin.bam import Bam
+from servowarp.actuators.builtin.hybrid import Hybrid
+from servowarp.actuators.builtin.pd import PD
+from servowarp.errors import ServowarpError
+from servowarp.probes.base import Probe
+from servowarp.probes.experiments.home import Home
+from servowarp.probes.experiments.step.probe import Step
+from servowarp.progress import Progress, portion
+from servowarp.sim.config import SimConfig
+
+INGREDIENTS = ("stiffness", "motor", "friction", "sag", "delay")
+
+# Each outcome, and the least difference in it that matters.
+OUTCOMES = {
+    "fall_fraction": 0.05,
+    "pushed_fall_fraction": 0.05,
+    "mean_fall_time_s": 0.02,
+    "worst_sag_rad": 0.002,
+    "rise_time_s": 0.002,
+    "settling_time_s": 0.005,
+    "overshoot": 0.02,
+    "steady_error_rad": 0.002,
+    "latency_s": 0.002,
+    "bandwidth_hz": 0.2,
+    "trunk_jitter_radps": 0.02,
+}
+_LEAST_SHARE = 0.1
+
+
+class Ablation(Probe):
+    name: ClassVar[str] = "ablation"
+
+    home: Home = Home()
+    step: Step = Step()
+
+    def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
+        pd, bam, others = _the_two_sides(setups)
+        variants: dict[str, tuple[str | None, SimConfig]] = {"pd": (None, pd), "bam": (None, bam)}
+        variants |= {f"pd+{name}": ("pd", blend(pd, bam, {name})) for name in INGREDIENTS}
+        variants |= {f"bam-{name}": ("bam", blend(pd, bam, {*INGREDIENTS} - {name})) for name in INGREDIENTS}
+        variants |= {
+            label if label not in variants else f"{label} (given)": ("bam", other) for label, other in others.items()
+        }
+        results: dict[str, Any] = {}
+        for index, (label, (base, config)) in enumerate(variants.items()):
+            outcomes = self.measure(config, portion(progress, label, index, len(variants)))
+            changed = [name for name in OUTCOMES if base and _differs(name, outcomes, results[base])]
+            results[label] = outcomes | {"base": base, "changed": changed}
+        return results
+
+    def measure(self, config: SimConfig, progress: Progress) -> dict[str, Any]:
+        home = self.home.measure(config, portion(progress, "home", 0, 2))
+        step = self.step.measure(config, portion(progress, "step", 1, 2))
+        worst = max(home["still"]["joints"].values(), key=lambda joint: joint["sag_rad"] or 0.0)
+        found = step | home["still"] | {f"worst_{key}": value for key, value in worst.items()}
+        found |= {f"pushed_{key}": value for key, value in home.get("pushed", {}).items()}
+        trouble = {kind: max(part[kind] for part in (step, *home.values())) for kind in ("diverged", "overflowed")}
+        return {key: found.get(key) for name in OUTCOMES for key in (name, f"{name}_ci")} | trouble
+
+
+def _the_two_sides(setups: Mapping[str, SimConfig]) -> tuple[SimConfig, SimConfig, dict[str, SimConfig]]:
+    """The first PD, the first BAM, and the other actuators, which are measured whole beside them."""
+    sides = {type(config.groups[0]): config for config in reversed([*setups.values()]) if len(config.groups) == 1}
+    if not sides.keys() >= {PD, Bam} or sides[PD].groups[0].joints != sides[Bam].groups[0].joints:
+        raise ServowarpError(
+            "ablation runs between one pd and one bam actuator, each a single group on the same joints; "
+            "give any other actuator as well as these two"
+        )
+    servo: Any = sides[Bam].groups[0]
+    if servo.ensemble or servo.load()[0].firmware.control != "voltage":
+        raise ServowarpError("ablation takes apart one voltage servo: no ensemble, and no current-controlled drive")
+    ends = sides[PD], sides[Bam]
+    return *ends, {label: config for label, config in setups.items() if all(config is not end for end in ends)}
+
+
+def blend(pd: SimConfig, bam: SimConfig, taken: Collection[str]) -> SimConfig:
+    """The PD with these ingredients of the servo."""
+    ideal, servo = pd.groups[0], bam.groups[0]
+    fields: dict[str, Any] = (
+        dict(servo) | {"type": "hybrid", "pd": ideal} | {name: name in taken for name in INGREDIENTS[:3]}
+    )
+    if "delay" not in taken:
+        fields |= {"delay": ideal.delay or 0.0, "keep_order": ideal.keep_order}
+    if "friction" not in taken:
+        fields["armature_scale"] = ideal.armature_scale
+    battery = bam.battery or Battery()
+    if "sag" not in taken:
+        battery = battery.replace(drop_gain=0.0, resistance=0.0)
+    return bam.replace(actuator=Hybrid(**fields), battery=battery)
+
+
+def _differs(name: str, variant: Mapping[str, Any], base: Mapping[str, Any]) -> bool:
+    """The intervals do not overlap, and the difference is big enough to matter."""
+    a, b = variant[name], base[name]
+    if a is None or b is None:
+        return (a is None) != (b is None)
+    ends = [side[f"{name}_ci"] if side[f"{name}_ci"] is not None else [side[name]] * 2 for side in (variant, base)]
+    apart = ends[0][0] > ends[1][1] or ends[1][0] > ends[0][1]
+    return bool(apart and abs(a - b) > max(OUTCOMES[name], _LEAST_SHARE * abs(b)))

@@ -1,0 +1,158 @@
+"""The `gate` probe: how well each way of reading a contact sensor tells that a foot is on the floor."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+import mujoco
+import numpy as np
+from pydantic import Field
+
+from servowarp.errors import ServowarpError
+from servowarp.probes.experiments.gate.scores import Footfalls, score
+from servowarp.probes.trial import Recording, Seconds, StandingProbe, record
+from servowarp.progress import Progress, portion
+from servowarp.settings import Integer, Names, NonNegative, Positive
+from servowarp.sim.config import SimConfig
+from servowarp.sim.contacts.feet import Feet, clearance, floor_geoms
+from servowarp.sim.contacts.sensors import GATES, frame_of, signal_reader
+from servowarp.sim.contacts.support import sole_points
+from servowarp.sim.engines.frames import rotation_reader
+from servowarp.sim.gait import stepping_targets
+from servowarp.sim.scene import Scene
+from servowarp.sim.sim import Sim
+
+_TRACE_SECONDS = 3.0
+Share = Annotated[NonNegative, Field(lt=1)]
+
+
+class Gate(StandingProbe):
+    name: ClassVar[str] = "gate"
+    needs_feet: ClassVar[bool] = True
+
+    duration: Seconds = 8.0
+    """s of standing."""
+    skip: NonNegative = 0.2
+    """s at the start that are not counted."""
+    foot_names: Names | None = None
+    """Replaces the config's `feet.names`."""
+    cycles: Annotated[Integer, Field(ge=1, le=1000)] = 12
+    period: Annotated[Positive, Field(le=10)] = 0.6
+    """s of one gait cycle."""
+    lift: Share = 0.3
+    """The swing's height, as a share of the leg's length."""
+    stride: Share = 0.2
+    carried: Share = 0.1
+    """The share of the weight that the harness takes in the gait."""
+    policy: str | None = None
+    """A Microduck policy whose own walk, for `duration` and with no harness, replaces the scripted gait."""
+
+    def measure(self, config: SimConfig, progress: Progress) -> dict[str, Any]:
+        scene, feet = Scene.of(config), config.feet or Feet()
+        if not scene.floats:
+            raise ServowarpError(
+                f"{config.robot}: the gate probe needs a robot that stands, and this one has a fixed base"
+            )
+        config = config.replace(feet=feet.replace(names=self.foot_names or feet.names))
+        sim = Sim(config, scene.add_floor)
+        sensors, part = FootReaders(sim), portion(progress, "stand", 0, 2)
+        run = self.stand(sim, self.duration, lambda step: sim.home, sensors.readers, part, pushed=True)
+        return {"stand": self.audit(sensors, run), "gait": self._walk(config, scene, portion(progress, "gait", 1, 2))}
+
+    def _walk(self, config: SimConfig, scene: Scene, progress: Progress) -> dict[str, Any]:
+        if self.policy:
+            from servowarp.probes.experiments.gate.policy_gait import (
+                PolicyGait,  # with it come Gymnasium and onnxruntime
+            )
+
+            gait = PolicyGait(config, self.policy, self.duration)
+            sensors = FootReaders(gait.sim)
+            return self.audit(sensors, gait.record(sensors.readers, progress))
+        sim = Sim(config, partial(scene.harness, carried=self.carried))
+        sensors, cycle = FootReaders(sim), stepping_targets(sim, self.period, self.lift, self.stride)
+        settle = round(self.skip / sim.control_dt)
+        duration = (settle + self.cycles * len(cycle)) * sim.control_dt
+
+        def targets(step: int) -> np.ndarray:
+            return sim.home if step < settle else cycle[(step - settle) % len(cycle)]
+
+        return self.audit(sensors, record(sim, duration, targets, sensors.readers, progress))
+
+    def audit(self, sensors: "FootReaders", run: Recording) -> dict[str, Any]:
+        """Every gate on each foot's first sensor, then each sensor on its own."""
+        sim, feet = sensors.sim, sensors.sim.config.feet or Feet()
+        counted, height, speed = run.upright & (run.time[:, None] >= self.skip - 1e-9), run["height"], run["speed"]
+        gated = run["signals"] > [feet.threshold_of(gate) for gate in GATES]
+
+        def compare(channels: list[int], which: list[int]) -> dict[str, Any]:
+            def derive(down: np.ndarray) -> Footfalls:
+                return Footfalls.derive(down, height[..., which], speed[..., which], sim.control_dt)
+
+            truth = derive(height[..., which] <= 0)
+            gates = {gate: derive(gated[:, :, channels, index]) for index, gate in enumerate(GATES)}
+            return {name: score(footfalls, truth, counted) for name, footfalls in (gates | {"truth": truth}).items()}
+
+        first = [sensors.foot_of.index(foot) for foot in range(height.shape[2])]
+        figures = compare(first, list(range(len(first)))) | run.counts() | {"samples": counted.sum() * len(first)}
+        figures["sensors"] = {
+            sim.model.sensor(sensor).name or f"sensor {sensor}": {
+                "foot": sim.feet.names[foot],
+                "frame": frame_of(sim.model, sensor),
+                "agreement": {gate: scores["agreement"] for gate, scores in compare([channel], [foot]).items()},
+            }
+            for channel, (sensor, foot) in enumerate(zip(sensors.sensors, sensors.foot_of, strict=True))
+        }
+        if run.sound.any():
+            shown = run.upright[:, 0] & (run.time <= _TRACE_SECONDS)
+            figures["trace"] = {
+                "foot": sim.feet.names[0],
+                "time_s": run.time[shown].round(6),
+                "height_m": height[shown, 0, 0].round(6),
+                "down": dict(zip(GATES, gated[shown, 0, first[0]].T, strict=True)),
+            }
+        return figures
+
+
+class FootReaders:
+    """Sensor signals, and the geometric truth of the same instant, for `record`."""
+
+    def __init__(self, sim: Sim) -> None:
+        self.sim, feet = sim, sim.feet.feet
+        self.sensors = [sensor for foot in feet for sensor in foot.sensors]
+        self.foot_of = [index for index, foot in enumerate(feet) for _ in foot.sensors]
+        self._signals, self._read_signals = signal_reader(sim.engine, self.sensors)
+        self._floors, self._scratch = floor_geoms(sim.model, sim.root), mujoco.MjData(sim.model)
+        self._soles = np.array([sole_points(sim.model, sim.start, foot).mean(axis=0) for foot in feet])
+        self._live = {name: sim.data(name) for name in ("geom_xpos", "xpos", "cvel", "subtree_com")}
+        self._geom_rotations = rotation_reader(sim.engine, "geom")
+        self._body_rotations = rotation_reader(sim.engine, "body")
+        self.readers: dict[str, Callable[[], np.ndarray]] = {
+            "signals": self._sense,
+            "height": self._height,
+            "speed": self._speed,
+        }
+
+    def _field(self, name: str) -> np.ndarray:
+        return self._live[name].numpy().reshape(self.sim.worlds, *getattr(self._scratch, name).shape)
+
+    def _sense(self) -> np.ndarray:
+        self._read_signals()
+        return self._signals.numpy()
+
+    def _height(self) -> np.ndarray:
+        """The distance from each sole to the floor, by C MuJoCo's geometry on either engine."""
+        model, data, feet = self.sim.model, self._scratch, self.sim.feet.feet
+        positions, rotations = self._field("geom_xpos"), self._geom_rotations().reshape(self.sim.worlds, -1, 9)
+        heights = np.full((self.sim.worlds, len(feet)), np.nan)
+        for world in np.flatnonzero(self.sim.status.numpy() == 0):
+            data.geom_xpos, data.geom_xmat = positions[world], rotations[world]
+            heights[world] = [clearance(model, data, foot.geoms, self._floors) for foot in feet]
+        return heights
+
+    def _speed(self) -> np.ndarray:
+        """The horizontal speed of the middle of each sole."""
+        bodies = [foot.body for foot in self.sim.feet.feet]
+        rotations = self._body_rotations()[:, bodies]
+        soles = self._field("xpos")[:, bodies] + np.einsum("wfij,fj->wfi", rotations, self._soles)
+        twist, arm = self._field("cvel")[:, bodies], soles - self._field("subtree_com")[:, [self.sim.root]]
+        return np.linalg.norm((twist[..., 3:] + np.cross(twist[..., :3], arm))[..., :2], axis=-1)

@@ -1,0 +1,106 @@
+"""The `home` probe: hold the start pose with zero action, and see whether, when and why the robot falls."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from servowarp import statistics
+from servowarp.probes.trial import Recording, Seconds, StandingProbe, Trunk, record
+from servowarp.progress import Progress, portion
+from servowarp.sim.config import SimConfig
+from servowarp.sim.contacts.feet import Feet
+from servowarp.sim.contacts.support import Support
+from servowarp.sim.scene import Scene, heading_frame
+from servowarp.sim.sim import Sim
+
+_PLOT_POINTS = 200
+_LANDED = 0.2  # s by which the drop at the start is over
+
+
+class Home(StandingProbe):
+    name: ClassVar[str] = "home"
+
+    duration: Seconds = 8.0
+    sag_time: Seconds = 1.0
+    """When a floating robot's sag is read, or just before its fall. A fixed base is read at the end."""
+
+    def measure(self, config: SimConfig, progress: Progress) -> dict[str, Any]:
+        scene = Scene.of(config)
+        if not scene.floats:
+            return {"still": self._fixed(Sim(config.replace(feet=None)), progress)}
+        sim = Sim(config.replace(feet=config.feet or Feet()), scene.add_floor)
+        return {
+            name: self._floating(sim, portion(progress, name, index, 2), pushed=name == "pushed")
+            | {"floor_added": scene.lacks_floor}
+            for index, name in enumerate(("still", "pushed"))
+        }
+
+    def _fixed(self, sim: Sim, progress: Progress) -> dict[str, Any]:
+        run = record(sim, self.duration, lambda step: sim.home, {"sag": lambda: _sag(sim)}, progress)
+        no_falls = {"fixed_base": True, "fall_fraction": 0.0, "mean_fall_time_s": None}
+        return run.counts() | no_falls | _sag_figures(sim, run, self.duration)
+
+    def _floating(self, sim: Sim, progress: Progress, pushed: bool) -> dict[str, Any]:
+        trunk, support = Trunk(sim), Support(sim)
+        readers = {
+            "sag": lambda: _sag(sim),
+            "margin": support.margin,
+            "tilt": trunk.tilt,
+            "height": trunk.height,
+            "centre": support.centre_of_mass,
+        }
+        run = self.stand(sim, self.duration, lambda step: sim.home, readers, progress, pushed=pushed)
+        margin, fell = np.where(run.upright, run["margin"], np.nan), np.isfinite(run.fall_time)
+        floor = min(
+            (sim.start.xpos[f.body] + sim.start.xmat[f.body].reshape(3, 3) @ s[0])[2]
+            for f, s in zip(sim.feet.feet, support.soles, strict=True)
+        )
+        collapsed = ~fell & (run["height"][-1] - floor < (sim.start.xpos[sim.root, 2] - floor) / 2)
+        # The last moment with the centre of mass over the feet: after it there was no way back.
+        last_inside = np.where(margin > 0, run.time[:, None], 0.0).max(axis=0)
+        figures: dict[str, Any] = run.counts() | {"fixed_base": False}
+        figures |= statistics.fraction("fall_fraction", fell)
+        figures |= statistics.mean("mean_fall_time_s", run.fall_time)
+        figures |= statistics.fraction("collapsed_fraction", collapsed)
+        figures |= statistics.mean("margin_lost_s", last_inside[fell])
+        figures |= statistics.mean("least_margin_m", np.fmin.reduce(margin[run.time >= _LANDED], initial=np.nan))
+        figures |= _sag_figures(sim, run, self.sag_time)
+        every = _stride(run)
+        figures["series"] |= {
+            "standing": run.upright[::every].sum(axis=1) / max(1, run.upright.shape[1]),
+            "margin_m": statistics.band(margin[::every]),
+            "tilt_rad": statistics.band(np.where(run.upright, run["tilt"], np.nan)[::every]),
+        }
+        return figures | {"fall_times_s": run.fall_time, "top_view": self._top_view(sim, support, run)}
+
+    def _top_view(self, sim: Sim, support: Support, run: Recording) -> dict[str, Any] | None:
+        """The first world from above, in its own heading: the soles at the start, and the centre of mass's path."""
+        if not run.sound.any():
+            return None
+        trunk, world = Trunk(sim), int(run.sound.argmax())
+        sim.reset(qpos=self._starts(sim, trunk), seed=sim.config.seed)
+        origin = sim.data("xpos").numpy()[world].reshape(-1, 3)[sim.root]
+        frame = heading_frame(support.rotations()[world, sim.root])[:, :2]
+        path = run["centre"][run.upright[:, 0], 0][:: _stride(run)]
+        soles = [((outline[world] - origin) @ frame).round(5) for outline in support.outlines()]
+        return {"soles_m": soles, "centre_of_mass_m": ((path - origin) @ frame).round(5)}
+
+
+def _sag(sim: Sim) -> np.ndarray:
+    return (sim.joint_positions() - sim.start.qpos[sim.drive.addresses["qpos"]]).astype(np.float32)
+
+
+def _stride(run: Recording) -> int:
+    return -(-len(run.time) // _PLOT_POINTS)
+
+
+def _sag_figures(sim: Sim, run: Recording, when: float) -> dict[str, Any]:
+    """Sag is the distance of a joint from its target."""
+    sag, seen = np.abs(run["sag"]), (run.upright & (run.time[:, None] <= max(when, run.time[0]) + 1e-9)).sum(axis=0)
+    read = np.where(seen[:, None] > 0, sag[seen - 1, np.arange(len(seen))], np.nan)
+    joints = {name: statistics.mean("sag_rad", read[:, column]) for column, name in enumerate(sim.joint_names)}
+    every = _stride(run)
+    with np.errstate(invalid="ignore"):
+        curves = np.where(run.upright[..., None], sag, 0).sum(axis=1) / run.upright.sum(axis=1)[:, None]
+    curves = dict(zip(sim.joint_names, curves[::every].T.round(6), strict=True))
+    return {"joints": joints, "series": {"time_s": run.time[::every].round(6), "sag_rad": curves}}

@@ -1,0 +1,36 @@
+"""Replaying a sequence of launches as one captured graph."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import warp as wp
+
+
+def can_capture(device: Any) -> bool:
+    if device.is_cuda:  # MuJoCo Warp's solver loops within its graph, and allocates
+        return bool(wp.is_conditional_graph_supported() and wp.is_mempool_enabled(device))
+    return hasattr(wp, "capture_save")  # Warp captures on the CPU only since it has been able to save graphs
+
+
+class GraphReplay:
+    """Launches that run once as they are, which loads their kernels, and from then on as one graph.
+
+    A capture on the CPU takes in every thread's launches. With `only_alone`, it waits until there is no other thread.
+    """
+
+    def __init__(self, launches: Callable[[], None], device: Any, only_alone: bool = False) -> None:
+        self._launches, self._device, self._only_alone = launches, device, only_alone
+        self._has_run = False
+        self.graph: Any = None
+
+    def __call__(self) -> None:
+        if self._has_run and self.graph is None and not (self._only_alone and threading.active_count() > 1):
+            with wp.ScopedCapture(self._device) as capture:
+                self._launches()
+            self.graph = capture.graph
+        if self.graph is None:
+            self._launches()
+            self._has_run = True
+        else:
+            wp.capture_launch(self.graph)

@@ -1,0 +1,147 @@
+"""Write a Warp kernel once, and get it in float32 and float64."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+import warp as wp
+
+from servowarp.runtime.threads import Split, shares
+
+# Warp greets and times each module load on stdout. Keep a level that the user has chosen.
+if not hasattr(wp.config, "log_level"):
+    wp.config.quiet = True
+elif wp.config.log_level == wp.LOG_INFO:
+    wp.config.log_level = wp.LOG_WARNING
+
+PRECISIONS = (wp.float32, wp.float64)
+
+if TYPE_CHECKING:
+    Real: TypeAlias = Any
+    Reals: TypeAlias = Any
+    Reals1D: TypeAlias = Any
+    Reals3D: TypeAlias = Any
+    Floats: TypeAlias = Any
+    Floats1D: TypeAlias = Any
+    Ints: TypeAlias = Any
+    Ints1D: TypeAlias = Any
+    Flags: TypeAlias = Any
+    Mask: TypeAlias = Any
+else:
+    Real = Any  # a number in the engine's precision
+    Reals = wp.array2d(dtype=Any)  # (worlds, n)
+    Reals1D = wp.array(dtype=Any)
+    Reals3D = wp.array3d(dtype=Any)
+    Floats = wp.array2d(dtype=wp.float32)  # on either engine
+    Floats1D = wp.array(dtype=wp.float32)
+    Ints = wp.array2d(dtype=wp.int32)
+    Ints1D = wp.array(dtype=wp.int32)
+    Flags = wp.array2d(dtype=wp.bool)
+    Mask = wp.array(dtype=wp.bool)  # (worlds,)
+
+_concrete: dict[int, Callable[[Any], Any]] = {}
+
+
+def generic(annotation: Any, concrete: Callable[[Any], Any]) -> Any:
+    """Teach `kernel` a generic annotation; `concrete` gives its type for one precision."""
+    _concrete[id(annotation)] = concrete
+    return annotation
+
+
+generic(Real, lambda real: real)
+generic(Reals, lambda real: wp.array2d(dtype=real))
+generic(Reals1D, lambda real: wp.array(dtype=real))
+generic(Reals3D, lambda real: wp.array3d(dtype=real))
+
+
+class Arguments:
+    """A direct subclass lists a kernel's arguments, which then travel as one struct.
+
+    Warp packs each argument again at every CPU launch, and a struct can be handed on to a `wp.func`.
+    """
+
+    arrays: ClassVar[dict[str, int]]
+    """The fields that are arrays, with their number of dimensions."""
+    _structs: ClassVar[dict[Any, Any]]
+
+    def __init_subclass__(cls) -> None:
+        hints = inspect.get_annotations(cls)
+        cls.arrays = {name: hint.ndim for name, hint in hints.items() if hasattr(hint, "ndim")}
+        cls._structs = {}
+        for real in PRECISIONS:
+            fields = {
+                name: _concrete[id(hint)](real) if id(hint) in _concrete else hint for name, hint in hints.items()
+            }
+            namespace = {"__annotations__": fields, "__module__": cls.__module__}
+            cls._structs[real] = wp.struct(type(f"{cls.__name__}_{real.__name__}", (), namespace))
+        generic(cls, cls._structs.__getitem__)
+
+    @classmethod
+    def pack(cls, real: Any, device: Any, /, **values: Any) -> Any:
+        """A NumPy array is copied to `device`, as its field's type."""
+        struct = cls._structs[real]
+        if values.keys() != struct.vars.keys():
+            raise TypeError(f"{cls.__name__} lacks or does not know {sorted(values.keys() ^ struct.vars.keys())}")
+        packed = struct()
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                value = wp.array(value, dtype=struct.vars[name].type.dtype, device=device)
+            if name in cls.arrays and value.strides[-1] != wp.types.type_size_in_bytes(value.dtype):
+                raise TypeError(f"the rows of {name} must be contiguous")
+            setattr(packed, name, value)
+        return packed
+
+
+def kernel(function: Callable[..., None]) -> wp.Kernel:
+    """Like `wp.kernel`, with both precisions declared at once so that its module compiles only once."""
+    hints = {name: hint for name, hint in function.__annotations__.items() if id(hint) in _concrete}
+    function.__annotations__ |= {name: Any for name, hint in hints.items() if hint in Arguments.__subclasses__()}
+    compiled = wp.kernel(function, enable_backward=False)
+    if hints:
+        for real in PRECISIONS:
+            wp.overload(compiled, {name: _concrete[id(hint)](real) for name, hint in hints.items()})
+    return compiled
+
+
+def records(struct: Any, count: int) -> Any:
+    """Zeroed NumPy records with the fields of a `wp.struct`, to fill by name and then make a Warp array of."""
+    return np.zeros(count, dtype=struct.numpy_dtype())
+
+
+def bind(compiled: wp.Kernel, dim: int | Sequence[int], *arguments: Any, device: Any) -> Callable[[], None]:
+    """A launch with its arguments packed once. Calling it allocates nothing and can be captured."""
+    packed = wp.launch(compiled, dim=dim, inputs=arguments, device=device, record_cmd=True)
+    if packed is None:  # Warp records nothing for an empty grid
+        return lambda: None
+    packed.arguments = arguments  # the launch holds raw pointers: keep their arrays alive
+    return packed.launch
+
+
+def bind_worlds(
+    compiled: wp.Kernel, dim: Sequence[int], *arguments: Any, device: Any, threads: int
+) -> Callable[[], None]:
+    """`bind` over (worlds, ...), shared among CPU threads. The kernel's first argument is its first world."""
+    launches = [
+        bind(compiled, (end - first, *dim[1:]), first, *arguments, device=device)
+        for first, end in shares(dim[0], threads)
+    ]
+    return launches[0] if threads == 1 else Split(launches)
+
+
+@wp.func
+def non_negative(index: int) -> int:
+    """An index that the compiler knows is not negative. That spares each array access a test for wrap-around."""
+    return index & 0x7FFFFFFF
+
+
+@wp.func
+def clip(value: Real, low: Real, high: Real) -> Real:
+    """`wp.clamp` in two CPU instructions, not eight. A NaN value gives `low`, and the ends must not be NaN."""
+    above = wp.where(value > low, value, low)
+    return wp.where(above < high, above, high)
+
+
+@wp.func
+def vector_at(values: Reals, world: int, at: int) -> wp.vec3:
+    return wp.vec3(float(values[world, at]), float(values[world, at + 1]), float(values[world, at + 2]))

@@ -1,0 +1,1 @@
+"""What is known of a servo, as plain data. It needs no Warp."""

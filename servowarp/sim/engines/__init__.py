@@ -1,0 +1,1 @@
+"""C MuJoCo and MuJoCo Warp behind one interface."""

@@ -1,0 +1,114 @@
+"""However joints fall into runs and SIMD lanes, each gets the same physics."""
+
+import os
+import re
+import subprocess
+import sys
+
+import mujoco
+import numpy as np
+import pytest
+import warp as wp
+
+import servowarp as sw
+from servowarp.actuators.builtin import bam
+from servowarp.runtime import simd as runs
+from servowarp.runtime.kernels import Arguments, Real, Reals
+from servowarp.runtime.simd import find_runs
+from tests.robots import write
+
+SERVO = sw.Bam(servo="xl330", delay=0.01)
+BATTERY = sw.Battery(voltage=7.0)
+COMPILE = """
+import warp as wp
+from servowarp.actuators.builtin import bam_kernel as bam_kernels
+from servowarp.actuators import pipeline_kernel as feed_kernels
+from servowarp.actuators.builtin import pd
+for module in (bam_kernels, feed_kernels, pd):
+    wp.load_module(module, device="cpu")
+"""
+
+
+def pendulums(folder, numbers):
+    """Separate arms, each with a load of its own. Their motors are listed backwards."""
+    arms = "".join(
+        f'<body><joint name="j{n}" axis="0 1 0"/><inertial pos="0.1 0 0" mass="{0.02 + 0.005 * n}" '
+        'diaginertia="1e-6 1e-6 1e-6"/></body>'
+        for n in numbers
+    )
+    motors = "".join(f'<motor joint="j{n}"/>' for n in reversed(numbers))
+    option = '<option timestep="0.005" integrator="implicitfast" tolerance="0"/>'
+    return write(folder, f"<mujoco>{option}<worldbody>{arms}</worldbody><actuator>{motors}</actuator></mujoco>")
+
+
+def swing(folder, numbers, actuator=SERVO):
+    """The state and every readout, as (steps, quantities, joints). Plain MuJoCo, which every supported stack has."""
+    spec = mujoco.MjSpec.from_file(pendulums(folder, numbers))
+    plan, model = sw.prepare(spec, actuator, BATTERY), spec.compile()
+    data, rows = mujoco.MjData(model), []
+    servos = sw.attach(plan, model, data)
+    for step in range(32):
+        servos.step(np.sin(step // 4 + np.array(numbers)))
+        mujoco.mj_step(model, data)
+        rows.append(np.vstack([data.qpos, *(array.numpy() for array in vars(servos.readouts).values())]))
+    return np.array(rows)
+
+
+@pytest.fixture(scope="module")
+def each_alone(tmp_path_factory):
+    return np.concatenate([swing(tmp_path_factory.mktemp("arm"), [n]) for n in range(19)], axis=-1)
+
+
+def test_a_run_ends_at_a_gap_or_at_another_kind():
+    assert find_runs([0, 1, 2, 5, 6, 9]).tolist() == [(0, 0, 3), (3, 5, 2), (5, 9, 1)]
+    assert find_runs([3, 4, 5, 6], "aaba").tolist() == [(0, 3, 2), (2, 5, 1), (3, 6, 1)]
+
+
+@pytest.mark.parametrize("count", [2, 4, 5, 8, 15, 16, 17, 19])
+def test_joints_side_by_side_move_as_each_does_alone(tmp_path, each_alone, count):
+    np.testing.assert_allclose(swing(tmp_path, range(count)), each_alone[..., :count], rtol=0, atol=1e-9)
+
+
+def test_interleaved_groups_do_not_disturb_each_other(tmp_path, each_alone):
+    others = [0, 2, 8, 9, 18]
+    ours = [n for n in range(19) if n not in others]
+    other_servo = sw.Bam(servo="xl330", model="m4", firmware_kp=100, delay=0.02)
+    groups = [SERVO.replace(joints=[f"j{n}" for n in ours]), other_servo.replace(joints=[f"j{n}" for n in others])]
+    mixed = swing(tmp_path, range(19), groups)
+    np.testing.assert_allclose(mixed[..., ours], each_alone[..., ours], rtol=0, atol=1e-9)
+    np.testing.assert_allclose(mixed[..., others], swing(tmp_path, others, other_servo), rtol=0, atol=1e-9)
+
+
+def test_a_scattered_pd_group_moves_as_its_joints_do_alone(tmp_path):
+    pd, ours = sw.PD(kp=2.0, kv=0.01, torque_limit=0.5), [0, 2, 3, 4, 5, 6, 8]
+    groups = [pd.replace(joints=[f"j{n}" for n in ours]), SERVO.replace(joints=["j1", "j7"])]
+    alone = np.concatenate([swing(tmp_path, [n], pd) for n in ours], axis=-1)
+    np.testing.assert_allclose(swing(tmp_path, range(9), groups)[..., ours], alone, rtol=0, atol=1e-9)
+
+
+def test_a_gpus_thread_for_each_joint_gives_the_same(tmp_path, each_alone, monkeypatch):
+    for module in (bam, runs):
+        monkeypatch.setattr(module, "thread_per_joint", lambda device: True)
+    np.testing.assert_allclose(swing(tmp_path, range(19)), each_alone, rtol=0, atol=1e-9)
+
+
+def test_no_loop_is_left_scalar_or_calls_the_c_library(tmp_path):
+    """The compiler warns of a loop that it cannot vectorise, but only while it compiles: hence the empty cache."""
+    environment = os.environ | {"WARP_CACHE_PATH": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True, check=True)
+    symbols = [re.findall(rb"\0_?(?:exp|log|pow)2?f?\0", path.read_bytes()) for path in tmp_path.rglob("*.o")]
+    assert symbols == [[], [], []]
+    assert "not vectorized" not in done.stdout + done.stderr
+
+
+class Example(Arguments):
+    values: Reals
+    scale: Real
+
+
+def test_packing_refuses_what_the_loops_would_misread():
+    values = wp.zeros((3, 4), dtype=wp.float32)
+    with pytest.raises(TypeError, match="rows of values must be contiguous"):
+        Example.pack(wp.float32, values.device, values=values[:, ::2], scale=1.0)
+    with pytest.raises(TypeError, match="scale"):
+        Example.pack(wp.float32, values.device, values=values)
