@@ -24,7 +24,7 @@ class TorchLaw:
         self.live = {name: wp.to_torch(sim.data(name))[:, -14:] for name in _READ}
         self.frictionloss = wp.to_torch(sim.engine.per_world("dof_frictionloss"))[:, -14:]
         self.targets, self.kp, self.scale, self.open_circuit = map(
-            wp.to_torch, (sim.drive.targets, actuator.kp, actuator.friction_scale, sim.drive.feed.open_circuit)
+            wp.to_torch, (sim.drive.targets, actuator.kp, actuator.friction_scale, sim.drive.pipeline.open_circuit)
         )
         self.damping, softness = map(self.kp.new_tensor, row_constants(sim.model, sim.drive.addresses["dof"]))
         self.softness = softness * wp.to_torch(sim.engine.per_world("dof_invweight0"))[:, -14:]

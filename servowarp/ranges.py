@@ -16,7 +16,7 @@ class Range(Settings):
     low: Number
     high: Number
     per: Per | None = None
-    """Drawn once per world, at each reset, or at each physics step. None keeps the field's own habit."""
+    """Drawn once per world, at each reset, or at each physics step. None takes the setting's default."""
     independent: bool = False
     """One draw for each joint (or body), instead of one for the whole world."""
     log: bool = False
@@ -40,7 +40,7 @@ class Range(Settings):
 
 
 def as_range(value: Any, per: Per | None = None) -> Range:
-    """Any spelling as a `Range`; `per` is the habit of the field that holds it."""
+    """Any spelling as a `Range`; `per` says when it is drawn, unless it says so itself."""
     if isinstance(value, Mapping):
         value = Range(**value)
     if isinstance(value, Range):

@@ -1,7 +1,7 @@
 """What an actuator plugin implements, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Protocol, Self
@@ -15,8 +15,10 @@ from pydantic import Field, field_validator
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.mjcf.joints import Joint
 from servowarp.ranges import NonNegativeRanged, PositiveRanged, Range, as_range
-from servowarp.runtime.kernels import bind
+from servowarp.runtime import simd
+from servowarp.runtime.kernels import Struct, bind, bind_worlds
 from servowarp.runtime.random import RandomStreams
+from servowarp.runtime.threads import Launch
 from servowarp.settings import Names, NonNegative, Settings
 
 
@@ -77,6 +79,7 @@ class Bus:
 
     host: Host
     dice: RandomStreams
+    """The released name of `random`."""
     slots: wp.array
     """This group's joints, on the device."""
     addresses: np.ndarray
@@ -96,6 +99,10 @@ class Bus:
     readouts: Readouts
 
     @property
+    def random(self) -> RandomStreams:
+        return self.dice
+
+    @property
     def shape(self) -> tuple[int, int]:
         """(worlds, this group's joints): the usual launch grid and the shape of per-joint state."""
         return self.host.worlds, len(self.addresses)
@@ -105,13 +112,26 @@ class Bus:
         filled = np.broadcast_to(np.asarray(values, dtype=float), self.shape)
         return wp.array(filled, dtype=self.host.real, device=self.host.device)
 
-    def draw(self, stream: str, span: Range, factor: ArrayLike = 1.0) -> wp.array:
-        """An array of `shape` that holds `factor` times a draw from `span`, and is kept redrawn."""
-        return self.dice.draw(stream, span, self.addresses["column"].tolist(), factor)
+    def draw(self, stream: str, span: Range, factor: ArrayLike = 1.0, into: wp.array | None = None) -> wp.array:
+        """An array of `shape` that holds `factor` times a draw from `span`, and is kept redrawn. New, or `into`."""
+        return self.random.draw(stream, span, self.addresses["column"].tolist(), factor, into)
 
-    def bind(self, kernel: wp.Kernel, *arguments: Any) -> Callable[[], None]:
+    def bind(self, kernel: wp.Kernel, *arguments: Any) -> Launch:
         """A launch of `kernel(slots, *arguments)` over `shape`, packed once."""
         return bind(kernel, self.shape, self.slots, *arguments, device=self.host.device)
+
+    def bind_spans(self, kernel: wp.Kernel, arrays: type[Struct], **values: Any) -> Launch:
+        """A launch of `kernel(first_world, on)` over (worlds, spans of neighbouring joints), shared among CPU threads.
+
+        `on` is the struct `arrays`, filled from `values` and with the group's own: `spans`, `dofs`, `controls`,
+        `command`, `position`, `velocity` and `enabled`.
+        """
+        host, columns = self.host, self.addresses["column"].tolist()
+        spans = simd.find_spans(columns, columns if simd.thread_per_item(host.device) else None)
+        values |= {"spans": spans, "dofs": self.addresses["dof"], "controls": self.addresses["ctrl"]}
+        values |= {name: getattr(self, name) for name in ("command", "position", "velocity", "enabled")}
+        on = arrays.pack(host.real, host.device, **values)
+        return bind_worlds(kernel, (host.worlds, len(spans)), on, device=host.device, threads=host.threads)
 
 
 class Actuator(ABC):
@@ -125,6 +145,10 @@ class Actuator(ABC):
     """Used where the config gives no `delay`."""
     reports_torque: bool = False
     """If not, the torque readout is the engine's `qfrc_actuator`."""
+    parameters: Mapping[str, wp.array] = {}
+    """Live (worlds, joints) arrays that `set_parameters` may write."""
+    drawn: Mapping[str, str] = {}
+    """The parameters that are redrawn and so cannot be set, each with the setting that draws it."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -143,11 +167,23 @@ class Actuator(ABC):
 
     @abstractmethod
     def step(self) -> None:
-        """Write `ctrl` for one physics step. It may be captured: launch kernels and do nothing else."""
+        """Write `ctrl` for one physics step. It may be captured: launch kernels and do nothing else.
 
-    def launches(self) -> Sequence[Callable[[], None]]:
-        """What `step` does, in parts that a host may join to its own launches."""
+        It may also be a property that returns a launch of the bus. The host then joins that to its own launches.
+        """
+
+    def launches(self) -> Sequence[Launch]:
+        """What `step` does, in parts. It is there for plugins that were written for release 0.1."""
         return [self.step]
+
+    def check_parameters(self, values: Mapping[str, np.ndarray]) -> None:  # noqa: B027
+        """Raise an error if it cannot run with these `parameters` and `armature`, each (worlds, joints)."""
+
+    def write_parameters(self, values: Mapping[str, np.ndarray], chosen: np.ndarray) -> None:
+        """Write some of its `parameters` where `chosen` is true."""
+        for name, array in values.items():
+            live = self.parameters[name]
+            live.assign(np.where(chosen, array, live.numpy()))
 
 
 class ActuatorConfig(Settings):

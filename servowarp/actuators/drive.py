@@ -74,7 +74,7 @@ class Drive:
     def __init__(self, plan: Plan, host: Host, seed: int = 0, prefix: str = "") -> None:
         refuse_options(host.model)
         self.plan, self.host = plan, host
-        self.dice = RandomStreams(host.worlds, seed, host.real, host.device)
+        self.random = RandomStreams(host.worlds, seed, host.real, host.device)
         self.addresses = _addresses(plan, host.model, prefix)
         shape = host.worlds, len(plan.joints)
         self.enabled = wp.ones(shape, dtype=wp.bool, device=host.device)
@@ -82,9 +82,9 @@ class Drive:
             *(wp.zeros(shape, dtype=dtype, device=host.device) for dtype in [host.real] * 5 + [wp.bool])
         )
         owners = [plan.group_of(column) for column in range(shape[1])]
-        self.feed = CommandPipeline(
+        self.pipeline = CommandPipeline(
             host,
-            self.dice,
+            self.random,
             self.addresses,
             plan.joints,
             delays=[group.delay for group in owners],
@@ -93,7 +93,8 @@ class Drive:
             battery=plan.battery,
             readouts=self._readouts,
         )
-        self.targets = self.feed.targets
+        self.targets = self.pipeline.targets
+        self.dice, self.feed = self.random, self.pipeline  # their released names
         self.changes_inertia = any(group.changes_armature for group in plan.groups)
         """If so, the host must recompute its constants after `reset`."""
 
@@ -104,21 +105,21 @@ class Drive:
         for group in plan.groups:
             self._allocate(group)
         own = [launch for group in plan.groups for launch in group.actuator.launches()]
-        self.step = in_turn([*self.dice.at_step, self.feed.step, *own])
+        self.step = in_turn([*self.random.at_step, self.pipeline.step, *own])
 
     def _allocate(self, group: Group) -> None:
-        host, feed, addresses = self.host, self.feed, self.addresses[group.columns]
+        host, pipeline, addresses = self.host, self.pipeline, self.addresses[group.columns]
         bus = Bus(
             host=host,
-            dice=self.dice,
+            dice=self.random,
             slots=wp.array(addresses, dtype=Slot, device=host.device),
             addresses=addresses,
-            command=feed.command,
-            position=feed.position,
-            velocity=feed.velocity,
-            open_circuit=feed.open_circuit,
+            command=pipeline.command,
+            position=pipeline.position,
+            velocity=pipeline.velocity,
+            open_circuit=pipeline.open_circuit,
             enabled=self.enabled,
-            delay_steps=feed.delay_steps,
+            delay_steps=pipeline.delay_steps,
             readouts=self._readouts,
         )
         group.actuator.allocate(bus)
@@ -146,7 +147,7 @@ class Drive:
     def reset(self, mask: wp.array) -> None:
         """Begin a new episode where `mask` is true: redraw, clear all state, and switch torque on."""
         wp.copy(self._mask, mask)
-        self.dice.reset(self._mask)
+        self.random.reset(self._mask)
         for group in self.plan.groups:
             group.actuator.reset(self._mask)
         for launch in self._after_reset:

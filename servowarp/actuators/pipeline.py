@@ -1,4 +1,4 @@
-"""What every servo is fed at the start of a physics step: delayed target, encoder, speed and supply."""
+"""What every servo is given at the start of a physics step: delayed target, encoder, speed and supply."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,12 @@ import warp as wp
 from servowarp.actuators.base import Host, Readouts
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.mjcf.joints import Joint
-from servowarp.actuators.pipeline_kernel import MAX_DELAY_STEPS, Line, Wiring, feed
+from servowarp.actuators.pipeline_kernel import MAX_DELAY_STEPS, DelayLine, PipelineArrays, step_kernel
 from servowarp.errors import ServowarpError
 from servowarp.ranges import Range, as_range
 from servowarp.runtime.kernels import bind_worlds, records
 from servowarp.runtime.random import PER_CODES, RandomStreams
-from servowarp.runtime.simd import find_runs
+from servowarp.runtime.simd import find_spans
 
 
 def whole_steps(seconds: float, timestep: float) -> int:
@@ -27,7 +27,7 @@ class CommandPipeline:
     def __init__(
         self,
         host: Host,
-        dice: RandomStreams,
+        random: RandomStreams,
         addresses: np.ndarray,
         joints: Sequence[Joint],
         *,
@@ -48,9 +48,9 @@ class CommandPipeline:
             (PER_CODES[delay.per or "step"], column + 1 if delay.independent else 0, in_order, volts is not None)
             for column, (delay, in_order, volts) in enumerate(zip(delays, keep_order, usual_voltages, strict=True))
         ]
-        runs = find_runs(range(len(joints)), kinds)
-        lines = records(Line, len(runs))
-        lines[:] = [(run, *kinds[run["joint"]]) for run in runs]
+        spans = find_spans(range(len(joints)), kinds)
+        lines = records(DelayLine, len(spans))
+        lines[:] = [(span, *kinds[span["item"]]) for span in spans]
 
         self.targets, self.command, self.position, self.velocity = (
             wp.zeros(shape, dtype=host.real, device=device) for _ in range(4)
@@ -62,13 +62,15 @@ class CommandPipeline:
                 raise ServowarpError("battery.min_voltage is above the servo's usual voltage; set battery.voltage")
         else:
             span, factor = as_range(battery.voltage, "world"), [1.0] * len(joints)
-        self.open_circuit = dice.draw("voltage", span, range(len(joints)), factor)
+        self.open_circuit = random.draw("voltage", span, range(len(joints)), factor)
         depth = 1 << int(ends.max()).bit_length()
+        self.longest_delay = depth - 1
+        """In physics steps: what the history of targets has room for."""
         lowest, highest = np.array([joint.target_range for joint in joints]).T
-        wiring = Wiring.pack(
+        arrays = PipelineArrays.pack(
             host.real,
             device,
-            counters=dice.counters,
+            counters=random.counters,
             lines=lines,
             qpos_at=addresses["qpos"],
             backlash_at=addresses["backlash"],
@@ -82,8 +84,8 @@ class CommandPipeline:
             lags=wp.zeros(shape, dtype=wp.int32, device=device),
             history=wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),
             open_circuit=self.open_circuit,
-            drop_gain=dice.draw("drop_gain", as_range(battery.drop_gain, "world"), [0]),
-            resistance=dice.draw("resistance", as_range(battery.resistance, "world"), [0]),
+            drop_gain=random.draw("drop_gain", as_range(battery.drop_gain, "world"), [0]),
+            resistance=random.draw("resistance", as_range(battery.resistance, "world"), [0]),
             min_voltage=battery.min_voltage,
             torque=readouts.torque,
             duty=readouts.duty,
@@ -93,4 +95,4 @@ class CommandPipeline:
             velocity=self.velocity,
             voltage=readouts.voltage,
         )
-        self.step = bind_worlds(feed, (host.worlds,), wiring, device=device, threads=host.threads)
+        self.step = bind_worlds(step_kernel(host.real), (host.worlds,), arrays, device=device, threads=host.threads)

@@ -1,33 +1,36 @@
 """The kernel that reads the encoders, delays the targets and sags the battery."""
 
+from functools import cache
 from typing import Any
 
 import warp as wp
 
+from servowarp.law import battery
 from servowarp.runtime.kernels import (
-    Arguments,
     Ints,
     Ints1D,
     Real,
     Reals,
     Reals1D,
     Reals3D,
+    Struct,
     clip,
-    kernel,
+    func,
+    kernel_in,
     non_negative,
 )
 from servowarp.runtime.random import Counters, stream_id, stream_key, uniform
-from servowarp.runtime.simd import Run, over_run
+from servowarp.runtime.simd import Span, vectorised
 
 MAX_DELAY_STEPS = 500
 _DELAY_STREAM = stream_id("delay")
 
 
 @wp.struct
-class Line:
-    """How a run of joints is fed."""
+class DelayLine:
+    """Neighbouring joints whose targets are delayed by the same rule."""
 
-    run: Run
+    span: Span
     per: int
     draw_index: int  # 0 for all joints that share the world's draw, as servos on one bus do
     keep_order: int
@@ -35,21 +38,21 @@ class Line:
 
 
 @wp.struct
-class Turn:
+class DelayDraw:
     """What a line's joints share in one step."""
 
     step: int
-    draw: float
+    fraction: float  # of the way from the least lag to the most
     most_growth: int  # of the lag, since the last step
 
 
-Lines: Any = wp.array(dtype=Line)
+DelayLines: Any = wp.array(dtype=DelayLine)
 StepRanges: Any = wp.array2d(dtype=wp.vec2i)
 
 
-class Wiring(Arguments):
+class PipelineArrays(Struct):
     counters: Counters
-    lines: Lines
+    lines: DelayLines
     # The robot:
     qpos_at: Ints1D
     backlash_at: Ints1D
@@ -78,78 +81,76 @@ class Wiring(Arguments):
     voltage: Reals
 
 
-@wp.func
-def _encoder(on: Any, world: int, column: int) -> Real:
+@func
+def _encoder(on: PipelineArrays, world: int, column: int) -> Real:
     angle = on.qpos[world, non_negative(on.qpos_at[column])]
     gap = on.backlash_at[column]
     return wp.where(gap < 0, angle, angle + on.qpos[world, wp.max(gap, 0)])
 
 
-@wp.func
-def _signals(on: Any, world: int, joint: int, column: int, turn: Turn) -> None:
+@func
+def _send_signals(on: PipelineArrays, world: int, joint: int, column: int, draw: DelayDraw) -> None:
     on.position[world, column] = _encoder(on, world, column)
     on.velocity[world, column] = on.qvel[world, non_negative(on.dofs[column])]
 
     ring = non_negative(on.history.shape[1] - 1)  # the depth is a power of two
     target = clip(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
-    on.history[world, turn.step & ring, column] = target
+    on.history[world, draw.step & ring, column] = target
     ends = on.delay_steps[world, column]
-    lag = wp.min(ends[0] + int(turn.draw * float(ends[1] - ends[0] + 1)), ends[1])
-    lag = wp.min(lag, on.lags[world, column] + turn.most_growth)
+    lag = wp.min(ends[0] + int(draw.fraction * float(ends[1] - ends[0] + 1)), ends[1])
+    lag = wp.min(lag, on.lags[world, column] + draw.most_growth)
     on.lags[world, column] = lag
-    on.command[world, column] = on.history[world, (turn.step - lag) & ring, column]
+    on.command[world, column] = on.history[world, (draw.step - lag) & ring, column]
 
 
-@wp.func
-def _supply(on: Any, world: int, joint: int, column: int, drop: Real) -> None:
-    on.voltage[world, column] = wp.max(on.open_circuit[world, column] - drop, on.min_voltage)
+@func
+def _supply(on: PipelineArrays, world: int, joint: int, column: int, drop: Real) -> None:
+    on.voltage[world, column] = battery.supply_voltage(on.open_circuit[world, column], drop, on.min_voltage)
 
 
-_send_signals = over_run(Wiring, _signals)
-_supply_servos = over_run(Wiring, _supply)
-
-
-@wp.func
-def _voltage_drop(on: Any, world: int) -> Real:
-    """Under the last step's load. A battery has one kind of sag."""
+@func
+def _voltage_drop(on: PipelineArrays, world: int) -> Real:
     resistance = on.resistance[world, 0]
-    zero = type(resistance)(0.0)
     load = type(resistance)(0.0)
     for index in range(on.lines.shape[0]):
         line = on.lines[index]
-        column = non_negative(line.run.column)
-        end = wp.where(line.powered != 0, column + line.run.length, 0)
+        column = non_negative(line.span.column)
+        end = wp.where(line.powered != 0, column + line.span.length, 0)
         while column < end:  # Warp's `range` would take more instructions than the sum does
-            if resistance > zero:
-                load += on.duty[world, column] * on.current[world, column]
-            else:
-                load += wp.abs(on.torque[world, column])
+            torque, duty, current = on.torque[world, column], on.duty[world, column], on.current[world, column]
+            load += battery.servo_load(resistance, torque, duty, current)
             column += 1
-    return wp.where(resistance > zero, resistance, on.drop_gain[world, 0]) * wp.max(load, zero)
+    return battery.voltage_drop(resistance, on.drop_gain[world, 0], load)
 
 
-@kernel
-def feed(first_world: int, on: Wiring) -> None:
+@cache
+def step_kernel(real: Any) -> wp.Kernel:
     """With a lag of 2, the target given before step 0 reaches the servo at step 2.
 
     Until then the servo holds the position that it started the episode in.
     """
-    world = non_negative(first_world + wp.tid())
-    step = on.counters.step[world]
-    drop = on.qpos.dtype(0.0)
-    if step > 0:
-        drop = _voltage_drop(on, world)
-    else:
-        for column in range(on.dofs.shape[0]):
-            angle = _encoder(on, world, column)
-            for age in range(on.history.shape[1]):
-                on.history[world, age, column] = angle
+    send_signals, supply = vectorised(PipelineArrays, _send_signals), vectorised(PipelineArrays, _supply)
 
-    for index in range(on.lines.shape[0]):
-        line = on.lines[index]
-        draw = uniform(stream_key(on.counters, world, _DELAY_STREAM, line.per), line.draw_index)
-        most_growth = wp.where(line.keep_order != 0 and step > 0, 1, MAX_DELAY_STEPS)
-        _send_signals(on, world, line.run, Turn(step, draw, most_growth))  # type: ignore[call-arg]
-        if line.powered != 0:
-            _supply_servos(on, world, line.run, drop)
-    on.counters.step[world] = step + 1
+    @kernel_in(real)
+    def step_pipeline(first_world: int, on: PipelineArrays) -> None:
+        world = non_negative(first_world + wp.tid())
+        step = on.counters.step[world]
+        drop = on.qpos.dtype(0.0)
+        if step > 0:
+            drop = _voltage_drop(on, world)
+        else:
+            for column in range(on.dofs.shape[0]):
+                angle = _encoder(on, world, column)
+                for age in range(on.history.shape[1]):
+                    on.history[world, age, column] = angle
+
+        for index in range(on.lines.shape[0]):
+            line = on.lines[index]
+            fraction = uniform(stream_key(on.counters, world, _DELAY_STREAM, line.per), line.draw_index)
+            most_growth = wp.where(line.keep_order != 0 and step > 0, 1, MAX_DELAY_STEPS)
+            send_signals(on, world, line.span, DelayDraw(step, fraction, most_growth))  # type: ignore[call-arg]
+            if line.powered != 0:
+                supply(on, world, line.span, drop)
+        on.counters.step[world] = step + 1
+
+    return step_pipeline

@@ -15,7 +15,8 @@ from servowarp.errors import ServowarpError
 from servowarp.export.bench import Bench
 from servowarp.export.native import Kind, Native, has_dcmotor
 from servowarp.results import Result
-from servowarp.servos.servo import FrictionModel, Servo
+from servowarp.servos.parameters import FrictionModel
+from servowarp.servos.servo import Servo
 from servowarp.settings import Positive, Settings
 
 USUAL_LOAD = 0.3  # of the stall torque

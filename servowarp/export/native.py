@@ -66,7 +66,7 @@ class Native:
     def _dcmotor(self, figures: dict[str, float]) -> dict[str, list[float]]:
         """Its controller cancels back-EMF, so a voltage servo asks for it back as damping. 0 is no limit."""
         servo = self.servo
-        current, slew = (servo.coefficients()[name] for name in ("max_current", "max_velocity"))
+        current, slew = (servo.parameters()[name] for name in ("current_limit", "max_velocity"))
         gains = [figures["stiffness"], 0, servo.motor_damping(self.kp)]
         return {
             "motorconst": [servo.kt, servo.kt],

@@ -55,32 +55,30 @@ generic(Reals1D, lambda real: wp.array(dtype=real))
 generic(Reals3D, lambda real: wp.array3d(dtype=real))
 
 
-class Arguments:
-    """A direct subclass lists a kernel's arguments, which then travel as one struct.
+class Struct:
+    """A direct subclass declares a Warp struct, which then exists in both precisions.
 
-    Warp packs each argument again at every CPU launch, and a struct can be handed on to a `wp.func`.
+    A kernel's arguments travel best as one: Warp packs each argument again at every CPU launch.
     """
 
     arrays: ClassVar[dict[str, int]]
     """The fields that are arrays, with their number of dimensions."""
-    _structs: ClassVar[dict[Any, Any]]
+    of: ClassVar[dict[Any, Any]]
+    """The Warp struct for each precision."""
 
     def __init_subclass__(cls) -> None:
         hints = inspect.get_annotations(cls)
         cls.arrays = {name: hint.ndim for name, hint in hints.items() if hasattr(hint, "ndim")}
-        cls._structs = {}
+        cls.of = {}
         for real in PRECISIONS:
-            fields = {
-                name: _concrete[id(hint)](real) if id(hint) in _concrete else hint for name, hint in hints.items()
-            }
-            namespace = {"__annotations__": fields, "__module__": cls.__module__}
-            cls._structs[real] = wp.struct(type(f"{cls.__name__}_{real.__name__}", (), namespace))
-        generic(cls, cls._structs.__getitem__)
+            namespace = {"__annotations__": _in_precision(hints, real), "__module__": cls.__module__}
+            cls.of[real] = wp.struct(type(f"{cls.__name__}_{real.__name__}", (), namespace))
+        generic(cls, cls.of.__getitem__)
 
     @classmethod
     def pack(cls, real: Any, device: Any, /, **values: Any) -> Any:
         """A NumPy array is copied to `device`, as its field's type."""
-        struct = cls._structs[real]
+        struct = cls.of[real]
         if values.keys() != struct.vars.keys():
             raise TypeError(f"{cls.__name__} lacks or does not know {sorted(values.keys() ^ struct.vars.keys())}")
         packed = struct()
@@ -93,15 +91,42 @@ class Arguments:
         return packed
 
 
+def _in_precision(hints: dict[str, Any], real: Any) -> dict[str, Any]:
+    return {name: _concrete[id(hint)](real) if id(hint) in _concrete else hint for name, hint in hints.items()}
+
+
+def _open_structs(function: Callable[..., Any]) -> None:
+    """Warp takes either precision of a struct only where it is annotated as `Any`."""
+    hints = function.__annotations__
+    function.__annotations__ = hints | {name: Any for name, hint in hints.items() if hint in Struct.__subclasses__()}
+
+
+def func(function: Callable[..., Any]) -> Any:
+    """Like `wp.func`, with `Struct` classes and tuples as annotations."""
+    _open_structs(function)
+    function.__annotations__.pop("return", None)  # Warp infers it
+    return wp.func(function)
+
+
 def kernel(function: Callable[..., None]) -> wp.Kernel:
     """Like `wp.kernel`, with both precisions declared at once so that its module compiles only once."""
     hints = {name: hint for name, hint in function.__annotations__.items() if id(hint) in _concrete}
-    function.__annotations__ |= {name: Any for name, hint in hints.items() if hint in Arguments.__subclasses__()}
+    _open_structs(function)
     compiled = wp.kernel(function, enable_backward=False)
     if hints:
         for real in PRECISIONS:
-            wp.overload(compiled, {name: _concrete[id(hint)](real) for name, hint in hints.items()})
+            wp.overload(compiled, _in_precision(hints, real))
     return compiled
+
+
+def kernel_in(real: Any) -> Callable[[Callable[..., None]], wp.Kernel]:
+    """Decorates a kernel that is made at run time. It has one precision, and is compiled and cached on its own."""
+
+    def decorate(function: Callable[..., None]) -> wp.Kernel:
+        function.__annotations__ = _in_precision(function.__annotations__, real)
+        return wp.kernel(function, enable_backward=False, module="unique")
+
+    return decorate
 
 
 def records(struct: Any, count: int) -> Any:

@@ -1,90 +1,131 @@
-"""Joints in neighbouring columns, which a CPU can step several at a time with SIMD.
+"""Loops that a CPU runs several items at a time: joints on a robot, and candidates in a fit.
 
-Warp has no such loop, so `over_run` puts a few lines of C++ around a function written in Warp.
+Warp has no such loop, so `vectorised` puts a few lines of C++ around a function written in Warp. A GPU gets a plain
+loop around the same function. So does a CPU where the C++ is refused, or where SERVOWARP_SIMD=0 is set.
 """
 
+import logging
+import os
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import warp as wp
 
-from servowarp.actuators.base import Bus
-from servowarp.runtime.kernels import Arguments, non_negative, records
+from servowarp.runtime.kernels import Ints, Struct, func, kernel_in, non_negative, records
 
-_SIMD_LOOP = """
+LANES = 16
+"""Items in a wide loop: one AVX-512 register of float32."""
+
+_LOOP = """
 #ifndef __CUDA_ARCH__
 {strides}
 #pragma clang loop vectorize(assume_safety) {width} interleave_count(1) unroll(disable)
-for (int i = 0; i < count; ++i) {body}(on, world, joint + i, column + i, shared);
+for (int i = 0; i < count; ++i) {body}(on, row, item + i, column + i, shared);
 #endif
 """
 
 
 @wp.struct
-class Run:
-    joint: int  # the first one's place in its group
-    column: int  # and in the arrays of the bus
+class Span:
+    """Items that lie side by side both in a list of their own and in the columns of a wider one."""
+
+    item: int  # the first one's place in its own list, such as a group's joints
+    column: int  # and in the wider one, such as the robot's
     length: int
 
 
-Runs: Any = wp.array(dtype=Run)
+Spans: Any = wp.array(dtype=Span)
 
 
-def find_runs(columns: Sequence[int], kinds: Sequence[Any] | None = None) -> np.ndarray:
-    """`Run` records that cover the joints in order. Joints of different `kinds` never share one."""
-    neighbours = groupby(range(len(columns)), lambda joint: (columns[joint] - joint, kinds and kinds[joint]))
-    runs = [list(joints) for _, joints in neighbours]
-    table = records(Run, len(runs))
-    table[:] = [(run[0], columns[run[0]], len(run)) for run in runs]
+def find_spans(columns: Sequence[int], kinds: Sequence[Any] | None = None) -> np.ndarray:
+    """`Span` records that cover the items in order. Items of different `kinds` never share one."""
+    neighbours = groupby(range(len(columns)), lambda item: (columns[item] - item, kinds and kinds[item]))
+    spans = [list(items) for _, items in neighbours]
+    table = records(Span, len(spans))
+    table[:] = [(span[0], columns[span[0]], len(span)) for span in spans]
     return table
 
 
-def thread_per_joint(device: Any) -> bool:
+def thread_per_item(device: Any) -> bool:
+    """A GPU wants spans of one item, and a CPU wants them as long as can be."""
     return bool(device.is_cuda)
 
 
-def group_arguments(bus: Bus) -> dict[str, Any]:
-    """What every group's step needs. Its runs are as long as can be on a CPU, and of one joint each on a GPU."""
-    columns = bus.addresses["column"].tolist()
-    return {
-        "runs": find_runs(columns, columns if thread_per_joint(bus.host.device) else None),
-        "dofs": bus.addresses["dof"],
-        "controls": bus.addresses["ctrl"],
-        "command": bus.command,
-        "position": bus.position,
-        "velocity": bus.velocity,
-        "enabled": bus.enabled,
-    }
+def vectorised(arguments: type[Struct], body: Any, width: int = 4) -> Any:
+    """Turn the function `body(on, row, item, column, shared)` into `(on, row, span, shared)`, for each item of a span.
+
+    `on` holds the `arguments`, and `shared` is any value. No item may touch what another one writes.
+    A `width` of `LANES` suits a long chain of arithmetic. Calls into the C library stay scalar: see `elementary`.
+    On Warp 1.12 a long function that the body calls must have no other caller in the kernel, or it is not inlined,
+    and the compiler warns that it left the loop scalar.
+    """
+    if is_available():
+        return _simd_loop(arguments, body, width)
+
+    @func
+    def plain_loop(on: Any, row: int, span: Span, shared: Any) -> None:
+        for i in range(span.length):
+            body(on, row, span.item + i, span.column + i, shared)
+
+    return plain_loop
 
 
 @wp.func_native("#ifdef __CUDA_ARCH__\nreturn true;\n#else\nreturn false;\n#endif\n")
 def _on_gpu() -> bool: ...  # type: ignore[empty-body]
 
 
-def over_run(arguments: type[Arguments], body: Any, wide: bool = False) -> Any:
-    """Turn the `wp.func` `body(on, world, joint, column, shared)` into `(on, world, run, shared)`, for each joint.
-
-    `on` holds the `arguments`, and `shared` is any value. No joint may touch what another one writes.
-    `wide` takes 16 joints at a time, not 4: for a long chain of arithmetic with few loads and stores.
-    Calls into the C library stay scalar. On Warp 1.12 a long function that the body calls must have no other caller
-    in the module, or it is not inlined, and the compiler warns that it left the loop scalar.
-    """
-    # Warp knows strides only at run time. `Arguments.pack` has checked these.
+def _simd_loop(arguments: type[Struct], body: Any, width: int) -> Any:
+    # Warp numbers its C++ functions as they are made. A fixed name keeps the kernel cache valid in the next process.
+    body.native_func = f"{body.key}_lane"
+    # Warp knows strides only at run time. `Struct.pack` has checked these.
     strides = (f"on.{name}.strides[{ndim - 1}] = sizeof(*on.{name}.data);" for name, ndim in arguments.arrays.items())
-    width = "vectorize_width(16) vectorize_predicate(enable)" if wide else "vectorize_width(4)"
+    hint = f"vectorize_width({width})" + " vectorize_predicate(enable)" * (width >= LANES)
 
-    @wp.func_native(_SIMD_LOOP.format(strides="\n".join(strides), width=width, body=body.native_func))
-    def simd_loop(on: Any, world: int, joint: int, column: int, count: int, shared: Any): ...  # type: ignore[no-untyped-def]
+    @wp.func_native(_LOOP.format(strides="\n".join(strides), width=hint, body=body.native_func))
+    def native_loop(on: Any, row: int, item: int, column: int, count: int, shared: Any): ...  # type: ignore[no-untyped-def]
 
-    @wp.func
-    def loop(on: Any, world: int, run: Run, shared: Any) -> None:
-        joint, column = non_negative(run.joint), non_negative(run.column)
+    @func
+    def loop(on: Any, row: int, span: Span, shared: Any) -> None:
+        item, column = non_negative(span.item), non_negative(span.column)
         if _on_gpu():  # this branch comes first so that Warp emits the body before the C++ that names it
-            for i in range(run.length):
-                body(on, world, joint + i, column + i, shared)
+            for i in range(span.length):
+                body(on, row, item + i, column + i, shared)
         else:
-            simd_loop(on, world, joint, column, run.length, shared)
+            native_loop(on, row, item, column, span.length, shared)
 
     return loop
+
+
+class _Trial(Struct):
+    values: Ints
+
+
+@cache
+def is_available() -> bool:
+    """Whether a small SIMD loop compiles and gives the right answer, with this Warp on this processor."""
+    if os.environ.get("SERVOWARP_SIMD") == "0":
+        return False
+    try:
+        return _try_a_loop()
+    except Exception as error:  # Warp raises a bare Exception when its compiler fails
+        logging.getLogger("servowarp").warning("SIMD is off, so the CPU runs slower with the same results: %s", error)
+        return False
+
+
+def _try_a_loop() -> bool:
+    @func
+    def count_up(on: _Trial, row: int, item: int, column: int, shared: int) -> None:
+        on.values[row, column] = item + shared
+
+    fill, length = _simd_loop(_Trial, count_up, LANES), LANES + 3
+
+    @kernel_in(wp.float32)
+    def trial(on: _Trial) -> None:
+        fill(on, 0, Span(0, 0, on.values.shape[1]), 1)  # type: ignore[call-arg]
+
+    values = wp.zeros((1, length), dtype=wp.int32, device="cpu")
+    wp.launch(trial, 1, [_Trial.pack(wp.float32, "cpu", values=values)], device="cpu")
+    return values.numpy()[0].tolist() == list(range(1, length + 1))

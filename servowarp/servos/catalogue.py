@@ -5,7 +5,8 @@ from typing import get_args
 
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming, read_table
-from servowarp.servos.servo import Firmware, FrictionModel, Servo, families
+from servowarp.servos.parameters import FrictionModel
+from servowarp.servos.servo import Firmware, Servo, families
 
 
 def bundled_firmware() -> dict[str, Firmware]:

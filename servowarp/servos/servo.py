@@ -1,35 +1,20 @@
-"""A servo's figures: the bundled ones, and parameter files in BAM's JSON format."""
+"""One servo, as a parameter file in BAM's JSON format holds it."""
 
-import math
 import tomllib
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from servowarp.errors import suggest
 from servowarp.files import DATA, naming
+from servowarp.servos import linear
+from servowarp.servos.parameters import FRICTION, FRICTION_PARAMETERS, OFF, PARAMETERS, FrictionModel, Parameter, untie
 from servowarp.settings import NonNegative, Number, Positive, Settings
 
-FrictionModel = Literal["m1", "m2", "m3", "m4", "m5", "m6"]
 MAX_ENSEMBLE = 10_000
-
-_COULOMB = ("friction_base", "friction_viscous")
-_STRIBECK = ("friction_stribeck", "dtheta_stribeck", "alpha")
-_DIRECTIONAL = (
-    "load_friction_motor",
-    "load_friction_external",
-    "load_friction_motor_stribeck",
-    "load_friction_external_stribeck",
-)
-FRICTION_PARAMETERS: dict[str, tuple[str, ...]] = {
-    "m1": _COULOMB,
-    "m2": (*_COULOMB, *_STRIBECK),
-    "m3": (*_COULOMB, "load_friction_base"),
-    "m4": (*_COULOMB, *_STRIBECK, "load_friction_base", "load_friction_stribeck"),
-    "m5": (*_COULOMB, *_STRIBECK, *_DIRECTIONAL),
-    "m6": (*_COULOMB, *_STRIBECK, *_DIRECTIONAL, "load_friction_motor_quad", "load_friction_external_quad"),
-}
+_NUMBERS = {"positive": Positive, "non_negative": NonNegative, "any": Number}
+_NEVER_NONE = ("q_offset", "error_gain_ratio", "command_delay")
 
 
 class Firmware(Settings):
@@ -51,44 +36,27 @@ class Firmware(Settings):
     """The usual gain, in the firmware's own units."""
 
 
-class Servo(Settings):
-    """One parameter file. The keys down to `current_limit` are BAM's; the rest are ours."""
+def _field(row: Parameter) -> tuple[Any, Any]:
+    number: Any = _NUMBERS[row.sign]
+    if row.off is None:
+        return number, ...
+    return (number, row.off) if row.name in _NEVER_NONE else (number | None, None)
 
-    actuator: str
-    model: FrictionModel
-    kt: Positive
-    R: Positive
-    armature: NonNegative
-    friction_base: NonNegative
-    friction_viscous: NonNegative
-    friction_stribeck: NonNegative | None = None
-    dtheta_stribeck: Positive | None = None
-    alpha: Positive | None = None
-    load_friction_base: NonNegative | None = None
-    load_friction_stribeck: NonNegative | None = None
-    load_friction_motor: NonNegative | None = None
-    load_friction_external: NonNegative | None = None
-    load_friction_motor_stribeck: NonNegative | None = None
-    load_friction_external_stribeck: NonNegative | None = None
-    load_friction_motor_quad: NonNegative | None = None
-    load_friction_external_quad: NonNegative | None = None
-    q_offset: Number = 0.0
-    """The zero of the bench rig, rad. It is never applied to a robot."""
-    error_gain_ratio: Positive = 1.0
-    max_velocity: Positive | None = None
-    """Replaces the firmware's."""
-    current_limit: Positive | None = None
-    """Replaces the firmware's `max_current`."""
+
+_FIELDS: dict[str, Any] = {name: _field(row) for name, row in PARAMETERS.items() if row.source == "file"}
+_Keys: Any = create_model("_Keys", __base__=Settings, actuator=(str, ...), model=(FrictionModel, ...), **_FIELDS)
+
+
+class Servo(_Keys):
+    """One parameter file: `actuator`, `model`, the table's parameters as BAM spells them, and the keys below."""
 
     format: Literal[1] = 1
     firmware: Firmware
     """May be left out for a bundled `actuator`."""
-    command_delay: NonNegative = 0.0
-    """s."""
     ensemble: Annotated[tuple[dict[str, Number], ...], Field(max_length=MAX_ENSEMBLE)] = ()
-    """Other servos that explain the logs as well, each as the figures that differ."""
+    """Other servos that explain the logs as well, each as the parameters that differ."""
     fit: dict[str, Any] | None = None
-    """How the figures were found. Simulation does not read it."""
+    """How the parameters were found. Simulation does not read it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -117,42 +85,41 @@ class Servo(Settings):
 
     def members(self) -> list["Servo"]:
         """The ensemble as whole servos."""
-        return [self.replace(ensemble=(), fit=None, **figures) for figures in self.ensemble]
+        return [self.replace(ensemble=(), fit=None, **changes) for changes in self.ensemble]
+
+    def parameters(self) -> dict[str, float]:
+        """The law's parameters, apart from a config's settings. What the servo lacks has the value that is off."""
+        firmware = self.firmware
+        values = {name: off for name, off in OFF.items() if PARAMETERS[name].source != "config"}
+        constants = firmware.model_dump() | {
+            "current_control": float(firmware.control == "current"),
+            "current_limit": firmware.max_current,
+        }
+        unused = FRICTION - {*FRICTION_PARAMETERS[self.model]}
+        own = {name: getattr(self, name) for name in _FIELDS if name not in unused}
+        for given in (constants, untie(own)):
+            values |= {name: value for name, value in given.items() if name in PARAMETERS and value is not None}
+        return values
 
     def coefficients(self) -> dict[str, float]:
-        """The fields of the law's `Coefficients` struct."""
-        own = {name: getattr(self, name) for name in FRICTION_PARAMETERS[self.model]}
-        friction = dict.fromkeys(FRICTION_PARAMETERS["m6"], 0.0) | own
-        for tied, suffix in (("load_friction_base", ""), ("load_friction_stribeck", "_stribeck")):
-            if tied in friction:
-                both = friction.pop(tied)
-                friction |= {f"load_friction_motor{suffix}": both, f"load_friction_external{suffix}": both}
-        return friction | {
-            "current_control": float(self.firmware.control == "current"),
-            "error_gain": self.firmware.error_gain * self.error_gain_ratio,
-            "velocity_gain": self.firmware.velocity_gain,
-            "max_pwm": self.firmware.max_pwm,
-            "max_current": self.current_limit or self.firmware.max_current or math.inf,
-            "max_velocity": self.max_velocity or self.firmware.max_velocity or math.inf,
-            "kt": self.kt,
-            "R": self.R,
-            "armature": self.armature,
-        }
+        """`parameters` as release 0.1 spelt them."""
+        values = self.parameters()
+        values["error_gain"] *= values.pop("error_gain_ratio")
+        values["max_current"] = values.pop("current_limit")
+        del values["q_offset"], values["command_delay"]
+        return values
 
     def stiffness(self, kp: float, voltage: float) -> float:
         """N·m/rad, below saturation."""
-        gain = kp * self.firmware.error_gain * self.error_gain_ratio * self.kt
-        return gain if self.firmware.control == "current" else gain * voltage / self.R
+        return float(linear.stiffness(self.parameters(), kp, voltage))
 
     def motor_damping(self, kp: float) -> float:
         """N·m·s/rad from back-EMF, or from a current drive's velocity loop. Viscous friction is apart."""
-        if self.firmware.control == "current":
-            return self.kt * self.firmware.velocity_gain * math.sqrt(kp)
-        return self.kt**2 / self.R
+        return float(linear.motor_damping(self.parameters(), kp))
 
     def stall_torque(self, voltage: float) -> float:
         """N·m at rest, within the PWM and current limits."""
-        return self.kt * min(voltage * self.firmware.max_pwm / self.R, self.coefficients()["max_current"])
+        return self.kt * min(voltage * self.firmware.max_pwm / self.R, self.parameters()["current_limit"])
 
 
 @cache

@@ -44,6 +44,23 @@ def to_numpy(values: Any, what: str) -> np.ndarray:
         raise ServowarpError(f"{what} must be a rectangular array of numbers") from None
 
 
+def to_cells(values: Any, shape: tuple[int, int], what: str) -> np.ndarray:
+    """(worlds, joints) numbers from one number, from one for each world or each joint, or from one for each cell."""
+    array, (worlds, joints) = to_numpy(values, what), shape
+    if array.dtype.kind not in "fiu":
+        raise ServowarpError(f"{what} must be numbers, got {values!r:.60}")
+    if array.shape == (joints,) and worlds == joints > 1:
+        raise ServowarpError(
+            f"{what}: {joints} values could be for the worlds or for the joints; "
+            f"give them the shape ({worlds}, 1) or (1, {joints})"
+        )
+    if array.shape not in ((), (joints,), (1, joints), (worlds, 1), shape):
+        raise ServowarpError(
+            f"{what} must be one number, or have shape ({joints},), ({worlds}, 1) or {shape}, got {array.shape}"
+        )
+    return np.broadcast_to(array, shape)
+
+
 def load(destination: wp.array, values: Any, what: str) -> None:
     """Fill `destination` from (worlds, n) values, or from one row of n for all worlds.
 

@@ -19,6 +19,7 @@ from servowarp.actuators.drive import Drive
 from servowarp.errors import ServowarpError
 from servowarp.sim import arrays
 from servowarp.sim.config import SimConfig
+from servowarp.sim.parameters import HasParameters
 
 _STAMP = "servowarp"
 _MEND = "call `plan = sw.prepare(spec, actuator)` on its MjSpec, then compile that spec"
@@ -87,7 +88,7 @@ def attach_warp(
     return _WarpServos(plan, host, seed, prefix)
 
 
-class Servos:
+class Servos(HasParameters):
     """Call `step` before each physics step, and `reset` with each reset."""
 
     def __init__(self, plan: groups.Plan, host: Any, seed: int, prefix: str) -> None:
@@ -118,7 +119,10 @@ class Servos:
         arrays.load_mask(self._mask, worlds)
         self.drive.reset(self._mask)
         if self.drive.changes_inertia:
-            self._host.update_constants()
+            self._update_constants()
+
+    def _update_constants(self) -> None:
+        self._host.update_constants()
 
     @property
     def readouts(self) -> Readouts:
@@ -143,7 +147,30 @@ class _PlainServos(Servos):
 
 
 class _WarpServos(Servos):
+    _was_captured = _has_own_inertia = False
+
+    def get_parameter(self, name: str) -> np.ndarray:
+        self._expand_fields()
+        return super().get_parameter(name)
+
+    def set_parameters(self, worlds: Any = None, joints: str | Sequence[str] | None = None, **values: Any) -> None:
+        self._expand_fields()
+        super().set_parameters(worlds, joints, **values)
+
+    def _expand_fields(self) -> None:
+        """Give each world its own inertia and torque limits. That replaces arrays which a graph would point at."""
+        if self._was_captured and not self._has_own_inertia:
+            raise ServowarpError(
+                "the first use of parameters replaces arrays of the Warp model, which your graph has captured; "
+                "call set_parameters() once before you capture, with no arguments if need be"
+            )
+        self._host.per_world("dof_armature")
+        self._host.per_world("actuator_forcerange")
+        self._host.expand_constants()
+        self._has_own_inertia = True
+
     def step(self, targets: Any = None) -> None:
+        self._was_captured |= self._host.device.is_capturing
         if replaced := self._host.replaced_fields():
             raise ServowarpError(
                 f"the Warp model's {replaced[0]} was replaced after attaching, so the servos no longer reach it; "

@@ -20,6 +20,7 @@ from servowarp.sim import arrays, health, robot
 from servowarp.sim.config import MAX_SUBSTEPS, SimConfig
 from servowarp.sim.contacts.feet import FootContact, ensure_sensors, find_feet
 from servowarp.sim.engines.base import Engine, choose_engine
+from servowarp.sim.parameters import HasParameters
 from servowarp.sim.randomize import Randomizer
 
 CONTROL_PERIOD = 0.02
@@ -34,7 +35,7 @@ def _clear_status(mask: Mask, status: Ints1D) -> None:
         status[world] = 0
 
 
-class Sim:
+class Sim(HasParameters):
     """State is exposed as live Warp arrays with worlds first; on the CPU, `.numpy()` of one is a view.
 
     `edit` may change the robot's `MjSpec` before the actuators are put in.
@@ -47,7 +48,7 @@ class Sim:
             slow = self.engine_name == "mjwarp" and not wp.is_cuda_available()
             log.log(logging.WARNING if slow else logging.INFO, "engine %s: %s", self.engine_name, self.engine_reason)
         self.config = config.replace(engine=self.engine_name)
-        """Resolved: presets spelt out, servo figures inline, the engine named."""
+        """Resolved: presets spelt out, servo parameters inline, the engine named."""
         with naming(config.robot):
             self._build(edit)
         self.reset()
@@ -143,7 +144,7 @@ class Sim:
             if worlds is not None:
                 raise ServowarpError("a new seed resets every world; leave `worlds` out")
             self.config = self.config.replace(seed=seed)
-            self.drive.dice.reseed(seed)
+            self.drive.random.reseed(seed)
         self.engine.clear(self._mask)
         for launch in (*self._restore, *(self._overrides[name][1] for name in given)):
             launch()
@@ -229,6 +230,9 @@ class Sim:
         changed = ~np.isclose(staged.numpy(), nominal.ravel(), rtol=1e-6, atol=0).all(axis=0)
         self.randomizer.refuse_owned(name, np.flatnonzero(changed).tolist())
         field.assign(np.where(self.randomizer.owned(name, field.shape[1]), field.numpy(), staged.numpy()))
+        self._update_constants()
+
+    def _update_constants(self) -> None:
         self._mask.fill_(True)
         self.engine.refresh(self._mask, constants=True)
 

@@ -12,7 +12,7 @@ def lags(folder, steps=300, worlds=8, resets=0, **settings):
         sim.reset()
     for step in range(steps + 10):
         sim.step(np.full(3, step * 1e-3))
-        seen.append(step - np.round(sim.drive.feed.command.numpy() * 1e3))
+        seen.append(step - np.round(sim.drive.pipeline.command.numpy() * 1e3))
     return np.array(seen[10:])
 
 
@@ -47,9 +47,9 @@ def test_an_order_keeping_jitter_never_goes_back(tmp_path):
 def test_order_is_kept_when_a_held_lag_grows(tmp_path):
     sim, seen = make(chain(tmp_path), sw.PD(delay=(0.005, 0.025), keep_order=True), substeps=1), []
     for step in range(15):
-        sim.drive.feed.delay_steps.numpy()[:] = 1 if step < 10 else 5  # as mjlab's `delay_hold_prob` does
+        sim.drive.pipeline.delay_steps.numpy()[:] = 1 if step < 10 else 5  # as mjlab's `delay_hold_prob` does
         sim.step(np.full(3, step * 1e-3))
-        seen.append(step - round(sim.drive.feed.command.numpy()[0, 0] * 1e3))
+        seen.append(step - round(sim.drive.pipeline.command.numpy()[0, 0] * 1e3))
     assert seen[9:] == [1, 2, 3, 4, 5, 5]
 
 
@@ -68,4 +68,4 @@ def test_an_independent_delay_differs_between_joints(tmp_path):
 @pytest.mark.parametrize(("given", "steps"), [(None, 4), (0.005, 1), (0, 0)])
 def test_a_files_delay_holds_unless_the_config_has_one(tmp_path, given, steps):
     sim = make(pendulum(tmp_path), sw.Bam(servo=XL330.replace(command_delay=0.021), delay=given))
-    assert sim.drive.feed.delay_steps.numpy()[0, 0].tolist() == [steps, steps]
+    assert sim.drive.pipeline.delay_steps.numpy()[0, 0].tolist() == [steps, steps]

@@ -63,5 +63,5 @@ def test_an_unstable_candidate_scores_badly_but_finitely():
 def test_a_delay_of_half_a_step_rounds_up_as_in_sim(tmp_path):
     servo = load_servo("xl330", "m1").replace(command_delay=0.0125)
     sim = pendulum_sim(tmp_path, Rig(0.1, 0.1, 200, 7.4), servo)
-    assert sim.drive.feed.delay_steps.numpy()[0, 0].tolist() == [3, 3]
+    assert sim.drive.pipeline.delay_steps.numpy()[0, 0].tolist() == [3, 3]
     assert rollout.as_simulated(servo, 0.005).command_delay == 0.015

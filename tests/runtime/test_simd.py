@@ -1,4 +1,4 @@
-"""However joints fall into runs and SIMD lanes, each gets the same physics."""
+"""However joints fall into spans and SIMD lanes, each gets the same physics."""
 
 import os
 import re
@@ -11,10 +11,9 @@ import pytest
 import warp as wp
 
 import servowarp as sw
-from servowarp.actuators.builtin import bam
-from servowarp.runtime import simd as runs
-from servowarp.runtime.kernels import Arguments, Real, Reals
-from servowarp.runtime.simd import find_runs
+from servowarp.runtime import simd
+from servowarp.runtime.kernels import Real, Reals, Struct
+from servowarp.runtime.simd import find_spans
 from tests.robots import write
 
 SERVO = sw.Bam(servo="xl330", delay=0.01)
@@ -59,9 +58,9 @@ def each_alone(tmp_path_factory):
     return np.concatenate([swing(tmp_path_factory.mktemp("arm"), [n]) for n in range(19)], axis=-1)
 
 
-def test_a_run_ends_at_a_gap_or_at_another_kind():
-    assert find_runs([0, 1, 2, 5, 6, 9]).tolist() == [(0, 0, 3), (3, 5, 2), (5, 9, 1)]
-    assert find_runs([3, 4, 5, 6], "aaba").tolist() == [(0, 3, 2), (2, 5, 1), (3, 6, 1)]
+def test_a_span_ends_at_a_gap_or_at_another_kind():
+    assert find_spans([0, 1, 2, 5, 6, 9]).tolist() == [(0, 0, 3), (3, 5, 2), (5, 9, 1)]
+    assert find_spans([3, 4, 5, 6], "aaba").tolist() == [(0, 3, 2), (2, 5, 1), (3, 6, 1)]
 
 
 @pytest.mark.parametrize("count", [2, 4, 5, 8, 15, 16, 17, 19])
@@ -87,8 +86,7 @@ def test_a_scattered_pd_group_moves_as_its_joints_do_alone(tmp_path):
 
 
 def test_a_gpus_thread_for_each_joint_gives_the_same(tmp_path, each_alone, monkeypatch):
-    for module in (bam, runs):
-        monkeypatch.setattr(module, "thread_per_joint", lambda device: True)
+    monkeypatch.setattr(simd, "thread_per_item", lambda device: True)
     np.testing.assert_allclose(swing(tmp_path, range(19)), each_alone, rtol=0, atol=1e-9)
 
 
@@ -101,7 +99,7 @@ def test_no_loop_is_left_scalar_or_calls_the_c_library(tmp_path):
     assert "not vectorized" not in done.stdout + done.stderr
 
 
-class Example(Arguments):
+class Example(Struct):
     values: Reals
     scale: Real
 

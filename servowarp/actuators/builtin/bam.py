@@ -1,28 +1,31 @@
 """The BAM servo on a robot: the law gives the torque, and MuJoCo's solver does the sticking."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
 
 import mujoco
 import numpy as np
 import warp as wp
+from pydantic import model_validator
 
 from servowarp.actuators.base import Actuator, Bus
 from servowarp.actuators.battery import Battery
-from servowarp.actuators.builtin import bam_kernel as bam_kernels
+from servowarp.actuators.builtin import bam_kernel
 from servowarp.actuators.builtin.servo_config import ServoConfig
 from servowarp.actuators.mjcf import friction_row
 from servowarp.actuators.mjcf.joints import Joint, motor_of, replace_passive_terms
 from servowarp.actuators.mjcf.stability import check_stable
 from servowarp.actuators.pipeline import whole_steps
 from servowarp.errors import ServowarpError
-from servowarp.law.step import pack_servos
+from servowarp.law.types import STATE
 from servowarp.ranges import NonNegativeRanged, Range, as_range
-from servowarp.runtime.kernels import bind_worlds
-from servowarp.runtime.simd import group_arguments, thread_per_joint
-from servowarp.runtime.threads import in_turn
+from servowarp.runtime.tables import Table
+from servowarp.runtime.threads import Launch, in_turn
+from servowarp.servos import linear
+from servowarp.servos.parameters import OFF, names_of, terms_in_use
 
 _DATA_FIELDS = ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity", "ctrl")
+_OUTSIDE_THE_STEP = {"rig", "delay"}  # a robot has no rig, and its delay is in the command pipeline
 
 
 class Bam(ServoConfig):
@@ -33,15 +36,23 @@ class Bam(ServoConfig):
     """Times the dry friction budget. A range is drawn each episode."""
     ensemble: Literal["world", "episode"] | None = None
     """Draw each world's servo from the ensemble in its file, once or at every reset."""
+    ensemble_per_joint: bool = False
+    """Each joint draws a servo of its own, as units of one make differ."""
     stiff_friction: bool = True
     """False keeps the XML's soft friction constraint, under which a held joint creeps much faster."""
+
+    @model_validator(mode="after")
+    def _check_ensemble(self) -> Self:
+        if self.ensemble_per_joint and not self.ensemble:
+            raise ValueError('ensemble_per_joint needs `ensemble` to say when to draw: "world" or "episode"')
+        return self
 
     def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
         return BamActuator(self, joints, battery)
 
 
 class BamActuator(Actuator):
-    """`kp`, `damping_scale` and `friction_scale` are (worlds, joints) arrays that may be changed between steps."""
+    """`kp`, `damping_scale` and `friction_scale` are live (worlds, joints) views of its table of parameters."""
 
     writes: tuple[str, ...] = ("dof_frictionloss", "dof_damping")
     reports_torque = True
@@ -49,16 +60,18 @@ class BamActuator(Actuator):
     def __init__(self, config: Bam, joints: Sequence[Joint], battery: Battery) -> None:
         self._config, self._joints = config, joints
         self.servo, self._kp = config.load()
-        self._members = self.servo.members() if config.ensemble else [self.servo]
-        if not self._members:
+        members = self.servo.members() if config.ensemble else [self.servo]
+        if not members:
             raise ServowarpError("this servo has no ensemble to draw from; `servowarp fit` writes files that do")
         if config.ensemble:
             self.writes += ("dof_armature",)
+        rows = [member.parameters() for member in members]
+        self._members = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         self.usual_voltage = self.servo.firmware.voltage
-        delays = [member.command_delay for member in self._members]
-        self.own_delay = Range(low=min(delays), high=max(delays))
+        delays = self._members["command_delay"]
+        self.own_delay = Range(low=delays.min(), high=delays.max())
         self._top_voltage = battery.open_circuit(self.usual_voltage).high
-        self._torque_limit = max(self._top_voltage * member.kt / member.R for member in self._members)
+        self._torque_limit = float(linear.torque_limit(self._members, self._top_voltage).max())
 
     def prepare(self, spec: mujoco.MjSpec) -> None:
         for name in (joint.name for joint in self._joints):
@@ -74,80 +87,109 @@ class BamActuator(Actuator):
 
     def allocate(self, bus: Bus) -> None:
         host, config = bus.host, self._config
+        self._bus = bus
         friction_row.refuse_other_solves(host.model)
-        gain_scale = as_range(config.gain_scale, "episode")
-        self._check_stable(bus, self._kp * gain_scale.high)
-        self.kp = bus.draw("gain", gain_scale, self._kp)
-        self.damping_scale = bus.array(1.0)  # times the speed that the motor sees: back-EMF, or a velocity loop
-        self.friction_scale = bus.draw("friction", as_range(config.friction_scale, "episode"))
-        self.servos = pack_servos([member.coefficients() for member in self._members], host.real, host.device)
-        self.member = wp.zeros(host.worlds, dtype=wp.int32, device=host.device)
-        self.firmware_target = bus.array()
+        gain_scale, friction_scale = as_range(config.gain_scale, "episode"), as_range(config.friction_scale, "episode")
+        members = {name: values[:, None] for name, values in self._members.items()}
+        armature = members["armature"] * as_range(config.armature_scale).low
+        self.check_parameters(members | {"firmware_kp": np.array(self._kp * gain_scale.high), "armature": armature})
+
+        fields = names_of(terms_in_use(self._members) - _OUTSIDE_THE_STEP)
+        self.table = Table(fields, bus.shape, host.real, host.device)
+        first = {name: values[0] for name, values in self._members.items()}
+        self.table.fill(OFF | first | {"torque_limit": self._torque_limit})
+        self.state = Table(STATE, bus.shape, host.real, host.device)
+        self.parameters = {name: self.table[name] for name in fields}
+        self.kp = bus.draw("gain", gain_scale, self._kp, into=self.parameters["firmware_kp"])
+        self.friction_scale = bus.draw("friction", friction_scale, into=self.parameters["friction_scale"])
+        self.damping_scale, self.firmware_target = self.parameters["damping_scale"], self.state["firmware_target"]
+        self._varied = [name for name in fields if name in self._members and len(set(self._members[name])) > 1]
+        drawn = dict.fromkeys([*self._varied, "armature"] if config.ensemble else [], "ensemble")
+        if config.ensemble and config.delay is None:
+            drawn["command_delay"] = "ensemble"
+        if not gain_scale.is_constant:
+            drawn["firmware_kp"] = "gain_scale"
+        if not friction_scale.is_constant:
+            drawn["friction_scale"] = "friction_scale"
+        self.drawn = drawn
+
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
-        self._reset = self._bind_reset(bus)
-        self._launches = [self._bind_step(bus)]
+        friction = self.parameters["friction_base"], self.parameters["friction_viscous"]
+        rest = bus.bind(bam_kernel.reset_friction, self._mask, *friction, *map(host.per_world, BamActuator.writes))
+        self._reset = in_turn([self._bind_ensemble(bus), rest]) if config.ensemble else rest
+        self._step = self._bind_step(bus)
 
-    def _bind_reset(self, bus: Bus) -> Callable[[], None]:
-        host, config = bus.host, self._config
-        fields = host.per_world("dof_frictionloss"), host.per_world("dof_damping")
-        rest = bus.bind(bam_kernels.rest, self._mask, self.servos, self.member, *fields)
-        if not config.ensemble:
-            return rest
-        pick = bus.draw("member", Range(low=0, high=len(self._members), per=config.ensemble))
-        own_lags = [whole_steps(member.command_delay, host.model.opt.timestep) for member in self._members]
-        lags = wp.array(own_lags, dtype=wp.int32, device=host.device), config.delay is None, bus.delay_steps
-        picked = self.member, host.per_world("dof_armature")
-        return in_turn([bus.bind(bam_kernels.pick_member, self._mask, self.servos, pick, *lags, *picked), rest])
+    def _bind_ensemble(self, bus: Bus) -> Launch:
+        host, config, members = bus.host, self._config, self._members
+        count = len(members["kt"])
+        span = Range(low=0, high=count, per=config.ensemble, independent=config.ensemble_per_joint)
 
-    def _bind_step(self, bus: Bus) -> Callable[[], None]:
+        def array(values: Any, dtype: Any = host.real) -> wp.array:
+            return wp.array(values, dtype=dtype, device=host.device)
+
+        return bus.bind(
+            bam_kernel.take_member,
+            self._mask,
+            bus.draw("member", span),
+            array(np.stack([members.get(name, np.zeros(count)) for name in self.table.fields], axis=1)),
+            array([self.table.fields.index(name) for name in self._varied], wp.int32),
+            array(members["armature"]),
+            array([whole_steps(delay, host.model.opt.timestep) for delay in members["command_delay"]], wp.int32),
+            config.delay is None,
+            self.table.array,
+            host.per_world("dof_armature"),
+            bus.delay_steps,
+        )
+
+    def _bind_step(self, bus: Bus) -> Launch:
         host = bus.host
-        shared = group_arguments(bus)
-        runs_each = 1 if thread_per_joint(host.device) else len(shared["runs"])
         damping, softness = friction_row.row_constants(host.model, bus.addresses["dof"])
-        wiring = bam_kernels.Wiring.pack(
-            host.real,
-            host.device,
-            **shared,
-            runs_each=runs_each,
+        return bus.bind_spans(
+            bam_kernel.step_kernel(host.real, self.table.fields),
+            bam_kernel.BamArrays,
             outputs=bus.addresses["output"],
-            steps_begun=bus.dice.counters.step,
+            parameters=self.table.array,
+            viscous_field=self.table.fields.index("friction_viscous"),
+            steps_begun=bus.random.counters.step,
             dt=host.model.opt.timestep,
-            servos=self.servos,
-            member=self.member,
-            kp=self.kp,
-            damping_scale=self.damping_scale,
-            friction_scale=self.friction_scale,
-            torque_limit=self._torque_limit,
             row_damping=damping,
             row_softness=softness,
-            stillness=wp.zeros_like(bus.velocity),
-            firmware_target=self.firmware_target,
+            state=self.state.array,
+            external_torque=bus.array(),
             **{name: host.data(name) for name in _DATA_FIELDS},
             **{name: host.per_world(name) for name in ("dof_invweight0", "dof_frictionloss", "dof_damping")},
             **vars(bus.readouts),
         )
-        grid = host.worlds, len(shared["runs"]) // runs_each
-        return bind_worlds(bam_kernels.step, grid, wiring, device=host.device, threads=host.threads)
 
-    def _check_stable(self, bus: Bus, kp: float) -> None:
-        ones = np.ones(len(self._joints))
+    def check_parameters(self, values: Mapping[str, np.ndarray]) -> None:
+        servo = OFF | dict(values)
         check_stable(
-            bus.host.model,
-            bus.addresses["dof"],
-            stiffness=ones * max(member.stiffness(kp, self._top_voltage) for member in self._members),
+            self._bus.host.model,
+            self._bus.addresses["dof"],
+            stiffness=linear.stiffness(servo, servo["firmware_kp"], self._top_voltage),
             # At the current limit a voltage servo loses its back-EMF damping, never gains more.
-            explicit_damping=max(member.motor_damping(kp) for member in self._members),
-            implicit_damping=0.0,
-            armature=min(member.armature for member in self._members) * as_range(self._config.armature_scale).low,
+            explicit_damping=linear.motor_damping(servo, servo["firmware_kp"]) * servo["damping_scale"],
+            joint_damping=servo["friction_viscous"],
+            armature=servo["armature"],
         )
+
+    def write_parameters(self, values: Mapping[str, np.ndarray], chosen: np.ndarray) -> None:
+        """The torque limit follows kt and R, unless it is set with them or an ensemble draws them."""
+        super().write_parameters(values, chosen)
+        if values.keys() & {"kt", "R"} and "torque_limit" not in values and not self._config.ensemble:
+            motor = {name: self.parameters[name].numpy() for name in ("kt", "R")}
+            super().write_parameters({"torque_limit": linear.torque_limit(motor, self._top_voltage)}, chosen)
+        if self.parameters["torque_limit"].numpy().max() > self._torque_limit * (1 + 1e-6):
+            # The law clips for itself, and the engine must not clip sooner.
+            forcerange = self._bus.host.per_world("actuator_forcerange")
+            ends = forcerange.numpy().reshape(len(chosen), -1, 2).copy()
+            ends[:, self._bus.addresses["output"]] = -mujoco.mjMAXVAL, mujoco.mjMAXVAL
+            forcerange.assign(ends.reshape(forcerange.shape))
 
     def reset(self, mask: wp.array) -> None:
         wp.copy(self._mask, mask)
         self._reset()
 
-    def step(self) -> None:
-        for launch in self._launches:
-            launch()
-
-    def launches(self) -> Sequence[Callable[[], None]]:
-        return self._launches
+    @property
+    def step(self) -> Launch:
+        return self._step

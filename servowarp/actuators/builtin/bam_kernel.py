@@ -1,5 +1,6 @@
 """The kernels that put the servo law on a robot's joints."""
 
+from functools import cache
 from typing import Any
 
 import warp as wp
@@ -7,33 +8,44 @@ import warp as wp
 from servowarp.actuators.base import Slots
 from servowarp.actuators.mjcf.friction_row import row_force
 from servowarp.actuators.pipeline_kernel import StepRanges
-from servowarp.law.step import SIMD, Servos, drive_motor, dry_friction, limit_rate, stribeck
-from servowarp.runtime.kernels import Arguments, Flags, Ints1D, Mask, Real, Reals, Reals1D, clip, kernel, non_negative
-from servowarp.runtime.simd import Run, Runs, over_run
+from servowarp.law import step as law
+from servowarp.law.types import STATE, Parameters, State
+from servowarp.runtime import tables
+from servowarp.runtime.kernels import (
+    Flags,
+    Ints1D,
+    Mask,
+    Real,
+    Reals,
+    Reals1D,
+    Reals3D,
+    Struct,
+    func,
+    kernel,
+    kernel_in,
+    non_negative,
+)
+from servowarp.runtime.simd import LANES, Spans, vectorised
+from servowarp.servos.parameters import OFF
 
 
-class Wiring(Arguments):
-    runs: Runs
-    runs_each: int
+class BamArrays(Struct):
+    # The group:
+    spans: Spans
     dofs: Ints1D
     controls: Ints1D
     outputs: Ints1D
+    parameters: Reals3D
+    viscous_field: int
     steps_begun: Ints1D
     dt: Real
-    # The servos:
-    servos: Servos
-    member: Ints1D
-    kp: Reals
-    damping_scale: Reals
-    friction_scale: Reals
-    torque_limit: Real
-    # The bus:
+    # In, from the bus:
     command: Reals
     position: Reals
     velocity: Reals
     voltage: Reals
     enabled: Flags
-    # The previous solve:
+    # In, from the previous solve:
     qacc: Reals
     qfrc_smooth: Reals
     qfrc_actuator: Reals
@@ -43,11 +55,12 @@ class Wiring(Arguments):
     row_damping: Reals1D
     row_softness: Reals1D
     # In and out:
-    stillness: Reals  # scratch, by column
-    firmware_target: Reals
-    ctrl: Reals
+    state: Reals3D
     dof_frictionloss: Reals
     dof_damping: Reals
+    # Out:
+    external_torque: Reals
+    ctrl: Reals
     torque: Reals
     duty: Reals
     current: Reals
@@ -55,104 +68,105 @@ class Wiring(Arguments):
     saturated: Flags
 
 
-@wp.func
-def _has_solved(on: Any, world: int) -> bool:
-    """An episode's first step has no previous solve, whatever the engine's arrays still hold."""
-    return on.steps_begun[world] > 1
-
-
-@wp.func
-def _stillness(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
-    on.stillness[world, column] = stribeck(servo, on.velocity[world, column], SIMD)
-
-
-@wp.func
-def _friction(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
+@func
+def _read_load(on: BamArrays, world: int, joint: int, column: int, has_solved: bool) -> None:
+    """The external torque is everything on the joint but the servo's own three: motor, viscous and dry friction."""
     dof = non_negative(on.dofs[joint])
-    # The external torque is everything on the joint but the servo's own three terms: motor, viscous and dry friction.
     speed = on.actuator_velocity[world, non_negative(on.outputs[joint])]
     softness = on.row_softness[joint] * on.dof_invweight0[world, dof]
     dry = row_force(on.qacc[world, dof], speed, on.dof_frictionloss[world, dof], on.row_damping[joint], softness)
     own = on.qfrc_actuator[world, dof] - on.dof_damping[world, dof] * speed + dry
     external = on.qfrc_smooth[world, dof] + on.qfrc_constraint[world, dof] - own
-
-    has_solved, zero = _has_solved(on, world), type(speed)(0.0)
-    motor, external = wp.where(has_solved, on.torque[world, column], zero), wp.where(has_solved, external, zero)
-    budget = on.friction_scale[world, joint] * dry_friction(servo, motor, external, on.stillness[world, column])
-    on.dof_frictionloss[world, dof] = budget
-    on.dof_damping[world, dof] = servo.friction_viscous
-    on.friction_budget[world, column] = budget
+    on.external_torque[world, joint] = wp.where(has_solved, external, type(speed)(0.0))
 
 
-@wp.func
-def _motor(on: Any, world: int, joint: int, column: int, servo: Any) -> None:
-    angle = on.position[world, column]
-    previous = wp.where(_has_solved(on, world), on.firmware_target[world, joint], angle)
-    target = limit_rate(servo, previous, on.command[world, column], on.dt)
-    speed = on.damping_scale[world, joint] * on.velocity[world, column]
-    wanted, duty, current, saturated = drive_motor(
-        servo, on.kp[world, joint], target - angle, speed, on.voltage[world, column], on.enabled[world, column]
-    )
-    torque = clip(wanted, -on.torque_limit, on.torque_limit)
-    if torque != wanted:
-        current, saturated = torque / servo.kt, True
-
-    on.firmware_target[world, joint] = target
-    on.ctrl[world, non_negative(on.controls[joint])] = torque
-    on.torque[world, column] = torque
-    on.duty[world, column] = duty
-    on.current[world, column] = current
-    on.saturated[world, column] = saturated
+@func
+def _write_joint(on: BamArrays, world: int, joint: int, column: int, viscous_field: int) -> None:
+    dof = non_negative(on.dofs[joint])
+    on.ctrl[world, non_negative(on.controls[joint])] = on.torque[world, column]
+    on.dof_frictionloss[world, dof] = on.friction_budget[world, column]
+    on.dof_damping[world, dof] = on.parameters[world, viscous_field, joint]
 
 
-_find_stillness = over_run(Wiring, _stillness, wide=True)
-_set_friction = over_run(Wiring, _friction)
-_drive_motors = over_run(Wiring, _motor)
+@cache
+def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
+    """For a table of these parameters. The terms that it lacks are compiled out."""
+    read_parameters = tables.reader(Parameters, real, fields, OFF)
+    read_state, write_state = tables.reader(State, real, STATE), tables.writer(State, real, STATE)
+
+    @func
+    def step_servo(on: BamArrays, world: int, joint: int, column: int, has_solved: bool) -> None:
+        position = on.position[world, column]
+        previous = read_state(on.state, world, joint)
+        if not has_solved:
+            previous = law.start(previous, position)
+        state, torque, duty, current, budget, saturated = law.step(
+            read_parameters(on.parameters, world, joint),
+            previous,
+            on.command[world, column],
+            position,
+            on.velocity[world, column],
+            on.external_torque[world, joint],
+            on.voltage[world, column],
+            on.enabled[world, column],
+            on.dt,
+        )
+        write_state(on.state, world, joint, state)
+        on.torque[world, column] = torque
+        on.duty[world, column] = duty
+        on.current[world, column] = current
+        on.friction_budget[world, column] = budget
+        on.saturated[world, column] = saturated
+
+    # MuJoCo's arrays are reached by address, which SIMD does badly. So the law gets a wide loop of its own.
+    read_loads, write_joints = vectorised(BamArrays, _read_load), vectorised(BamArrays, _write_joint)
+    step_servos = vectorised(BamArrays, step_servo, LANES)
+
+    @kernel_in(real)
+    def step_bam(first_world: int, on: BamArrays) -> None:
+        task, index = wp.tid()
+        world, span = non_negative(first_world + task), on.spans[index]
+        # An episode's first step has no previous solve, whatever the engine's arrays still hold.
+        has_solved = on.steps_begun[world] > 1
+        read_loads(on, world, span, has_solved)
+        step_servos(on, world, span, has_solved)
+        write_joints(on, world, span, non_negative(on.viscous_field))
+
+    return step_bam
 
 
 @kernel
-def step(first_world: int, on: Wiring) -> None:
-    """Each thread takes `runs_each` runs: all of a world's on a CPU, and one of a single joint on a GPU."""
-    task, part = wp.tid()
-    world = non_negative(first_world + task)
-    servo = on.servos[non_negative(on.member[world])]
-    first, end = part * on.runs_each, (part + 1) * on.runs_each
-    # One wide loop, over other groups' columns too, costs less than one for each run.
-    head, tail = on.runs[first], on.runs[end - 1]
-    span = Run(head.joint, head.column, tail.column + tail.length - head.column)  # type: ignore[call-arg]
-    _find_stillness(on, world, span, servo)
-    for index in range(first, end):
-        _set_friction(on, world, on.runs[index], servo)  # from the last step's torque, so before the motors
-        _drive_motors(on, world, on.runs[index], servo)
-
-
-@kernel
-def rest(slots: Slots, mask: Mask, servos: Servos, member: Ints1D, dof_frictionloss: Reals, dof_damping: Reals) -> None:
+def reset_friction(
+    slots: Slots, mask: Mask, friction_base: Reals, friction_viscous: Reals, dof_frictionloss: Reals, dof_damping: Reals
+) -> None:
     """Forget the last episode's friction, which the forward pass after a reset would otherwise use."""
     world, joint = wp.tid()
     if mask[world]:
-        servo = servos[member[world]]
-        dof_frictionloss[world, slots[joint].dof] = servo.friction_base
-        dof_damping[world, slots[joint].dof] = servo.friction_viscous
+        dof_frictionloss[world, slots[joint].dof] = friction_base[world, joint]
+        dof_damping[world, slots[joint].dof] = friction_viscous[world, joint]
 
 
 @kernel
-def pick_member(
+def take_member(
     slots: Slots,
     mask: Mask,
-    servos: Servos,
-    pick: Reals,
-    own_lags: Ints1D,
-    use_own_lag: bool,
-    delay_steps: StepRanges,
-    member: Ints1D,
+    draws: Reals,
+    members: Reals,  # (members, fields)
+    varied: Ints1D,  # the fields that differ among them
+    armatures: Reals1D,
+    lags: Ints1D,
+    use_lags: bool,
+    # Out:
+    parameters: Reals3D,
     dof_armature: Reals,
+    delay_steps: StepRanges,
 ) -> None:
+    """Give each joint the member of the ensemble that it drew."""
     world, joint = wp.tid()
     if mask[world]:
-        index = wp.min(int(pick[world, joint]), servos.shape[0] - 1)
-        if joint == 0:  # all of a world's joints share the pick
-            member[world] = index
-        dof_armature[world, slots[joint].dof] = servos[index].armature
-        if use_own_lag:
-            delay_steps[world, slots[joint].column] = wp.vec2i(own_lags[index], own_lags[index])
+        member = wp.min(int(draws[world, joint]), members.shape[0] - 1)
+        for index in range(varied.shape[0]):
+            parameters[world, varied[index], joint] = members[member, varied[index]]
+        dof_armature[world, slots[joint].dof] = armatures[member]
+        if use_lags:
+            delay_steps[world, slots[joint].column] = wp.vec2i(lags[member], lags[member])

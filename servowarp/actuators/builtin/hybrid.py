@@ -1,4 +1,4 @@
-"""An actuator between PD and BAM, with each of the servo's ingredients switched on or off."""
+"""An actuator between PD and BAM, with each of the servo's ingredients switched on or off. The ablation runs it."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,8 +11,9 @@ from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam, BamActuator
 from servowarp.actuators.builtin.pd import PD, is_implicit, position_servo
 from servowarp.actuators.mjcf.joints import Joint, motor_of
-from servowarp.law.step import Servos, drive_motor
-from servowarp.runtime.kernels import Ints1D, Real, Reals, kernel
+from servowarp.runtime.kernels import Real, Reals, kernel
+from servowarp.runtime.threads import Launch, in_turn
+from servowarp.servos.parameters import FRICTION
 
 
 class Hybrid(Bam):
@@ -28,89 +29,92 @@ class Hybrid(Bam):
     """The gearbox's friction and inertia, or the XML's."""
 
     def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
-        return _HybridActuator(self, [self.pd.override(joint) for joint in joints], battery)
+        config = self if self.friction else self.replace(friction_scale=1.0)
+        return _HybridActuator(config, [self.pd.override(joint) for joint in joints], battery)
 
 
 @kernel
-def _replace_terms(
+def _match_stiffness(slots: Slots, kp: Reals, unit_stiffness: Real, open_circuit: Reals, firmware_kp: Reals) -> None:
+    """The firmware gain that makes the servo as stiff as the PD, before any sag."""
+    world, joint = wp.tid()
+    firmware_kp[world, joint] = kp[world, joint] / (unit_stiffness * open_circuit[world, slots[joint].column])
+
+
+@kernel
+def _ideal_motor(
     slots: Slots,
-    servos: Servos,
-    member: Ints1D,
     firmware_kp: Reals,
-    firmware_target: Reals,
-    torque_limit: Real,
-    ideal: Reals,  # per joint: kp, kv, least and most torque, damping, frictionloss
-    stiffness: bool,
-    motor: bool,
-    friction: bool,
+    unit_stiffness: Real,
+    kt: Real,
+    resistance: Real,
+    ideal: Reals,  # for each joint: kv, least torque, most torque
     implicit: bool,
     command: Reals,
     position: Reals,
     velocity: Reals,
     voltage: Reals,
     open_circuit: Reals,
-    # In and out:
+    # Out:
     ctrl: Reals,
-    dof_frictionloss: Reals,
     dof_damping: Reals,
+    remembered_torque: Reals,
     torque_out: Reals,
     duty_out: Reals,
     current_out: Reals,
 ) -> None:
-    """Runs after the BAM kernel, and overwrites what is switched off."""
+    """Put the PD's torque in place of the servo's. Its stiffness and limits sag with the supply."""
     world, joint = wp.tid()
     slot = slots[joint]
-    servo = servos[member[world]]
-    volts = voltage[world, slot.column]
-    speed = velocity[world, slot.column]
+    volts, speed = voltage[world, slot.column], velocity[world, slot.column]
     sag = volts / open_circuit[world, slot.column]
-    per_gain = servo.error_gain * servo.kt * volts / servo.R  # N·m/rad for each unit of firmware kp
-    kp = wp.where(stiffness, firmware_kp[world, joint] * per_gain, ideal[joint, 0] * sag)
-    if not friction:
-        dof_damping[world, slot.dof] = ideal[joint, 4]
-        dof_frictionloss[world, slot.dof] = ideal[joint, 5]
-
-    if motor:
-        lead = firmware_target[world, joint] - position[world, slot.column]
-        wanted, duty, _amps, _limited = drive_motor(servo, kp / per_gain, lead, speed, volts, True)
-        ctrl[world, slot.ctrl] = wp.clamp(wanted, -torque_limit, torque_limit)
-        torque_out[world, slot.column] = ctrl[world, slot.ctrl]
-        duty_out[world, slot.column] = duty
-    else:
-        error = command[world, slot.column] - position[world, slot.column]
-        low = ideal[joint, 2] * sag
-        high = ideal[joint, 3] * sag
-        torque, control, damping, _clipped = position_servo(kp, ideal[joint, 1], error, speed, low, high, implicit)
-        ctrl[world, slot.ctrl] = control
-        dof_damping[world, slot.dof] = dof_damping[world, slot.dof] + damping
-        torque_out[world, slot.column] = torque
-        duty_out[world, slot.column] = (servo.R * torque / servo.kt + servo.kt * speed) / volts
-    current_out[world, slot.column] = torque_out[world, slot.column] / servo.kt
+    kp = firmware_kp[world, joint] * unit_stiffness * volts
+    error = command[world, slot.column] - position[world, slot.column]
+    torque, control, damping, _saturated = position_servo(
+        kp, ideal[joint, 0], error, speed, ideal[joint, 1] * sag, ideal[joint, 2] * sag, implicit
+    )
+    ctrl[world, slot.ctrl] = control
+    dof_damping[world, slot.dof] = dof_damping[world, slot.dof] + damping
+    remembered_torque[world, joint] = torque
+    torque_out[world, slot.column] = torque
+    duty_out[world, slot.column] = (resistance * torque / kt + kt * speed) / volts
+    current_out[world, slot.column] = torque / kt
 
 
 class _HybridActuator(BamActuator):
-    def __init__(self, config: Hybrid, joints: Sequence[Joint], battery: Battery) -> None:
-        super().__init__(config, joints, battery)
-        self._switches = config.stiffness, config.motor, config.friction
+    """The servo's own step, with parameters that stand for the PD's stiffness and the XML's friction."""
+
+    _config: Hybrid
 
     def prepare(self, spec: mujoco.MjSpec) -> None:
-        if self._switches[2]:
+        if self._config.friction:
             super().prepare(spec)
-        for joint in self._joints:  # the kernel clips
+        for joint in self._joints:  # the kernels clip
             motor_of(spec, joint.name).forcelimited = mujoco.mjtLimited.mjLIMITED_FALSE
 
     def allocate(self, bus: Bus) -> None:
         super().allocate(bus)
+        config, joints = self._config, self._joints
+        if not config.friction:
+            self.table.fill(dict.fromkeys(FRICTION, 0.0))
+            self.table.fill({"friction_base": [joint.frictionloss for joint in joints]})
+            self.table.fill({"friction_viscous": [joint.damping for joint in joints]})
+        unit_stiffness = bus.host.real(self.servo.stiffness(kp=1.0, voltage=1.0))
+        launches = [self._step]
+        if not config.stiffness:
+            kp = bus.array([joint.kp or 0.0 for joint in joints])
+            launches.insert(0, bus.bind(_match_stiffness, kp, unit_stiffness, bus.open_circuit, self.kp))
+        if not config.motor:
+            launches.append(self._bind_ideal_motor(bus, unit_stiffness))
+        self._step = in_turn(launches)
+
+    def _bind_ideal_motor(self, bus: Bus, unit_stiffness: Real) -> Launch:
         host, readouts = bus.host, bus.readouts
-        ideal = [(j.kp, j.kv, *j.force_range, j.damping, j.frictionloss) for j in self._joints]
-        replace_terms = bus.bind(
-            _replace_terms,
-            *(self.servos, self.member, self.kp, self.firmware_target, host.real(self._torque_limit)),
-            wp.array(ideal, dtype=host.real, device=host.device),
-            *self._switches,
+        return bus.bind(
+            _ideal_motor,
+            *(self.kp, unit_stiffness, host.real(self.servo.kt), host.real(self.servo.R)),
+            wp.array([(joint.kv, *joint.force_range) for joint in self._joints], dtype=host.real, device=host.device),
             is_implicit(host.model),
             *(bus.command, bus.position, bus.velocity, readouts.voltage, bus.open_circuit),
-            *(host.data("ctrl"), host.per_world("dof_frictionloss"), host.per_world("dof_damping")),
+            *(host.data("ctrl"), host.per_world("dof_damping"), self.state["motor_torque"]),
             *(readouts.torque, readouts.duty, readouts.current),
         )
-        self._launches.append(replace_terms)

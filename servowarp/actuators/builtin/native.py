@@ -7,6 +7,7 @@ import warp as wp
 from servowarp.actuators.base import Actuator, Bus, Slots
 from servowarp.actuators.mjcf.joints import Joint
 from servowarp.runtime.kernels import Reals, kernel
+from servowarp.runtime.threads import Launch
 
 
 @kernel
@@ -24,5 +25,6 @@ class NativeActuator(Actuator):
     def allocate(self, bus: Bus) -> None:
         self._step = bus.bind(_step, bus.command, bus.array(self._gears), bus.host.data("ctrl"))
 
-    def step(self) -> None:
-        self._step()
+    @property
+    def step(self) -> Launch:
+        return self._step

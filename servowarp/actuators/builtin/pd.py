@@ -1,7 +1,8 @@
 """The ideal position PD, equal to MuJoCo's own `position` actuator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, Literal
 
 import mujoco
@@ -15,18 +16,20 @@ from servowarp.actuators.mjcf.stability import check_stable
 from servowarp.errors import ServowarpError
 from servowarp.ranges import PositiveRanged, as_range
 from servowarp.runtime.kernels import (
-    Arguments,
     Flags,
     Ints1D,
     Mask,
     Real,
     Reals,
     Reals1D,
-    bind_worlds,
+    Struct,
+    func,
     kernel,
+    kernel_in,
     non_negative,
 )
-from servowarp.runtime.simd import Runs, group_arguments, over_run
+from servowarp.runtime.simd import Spans, vectorised
+from servowarp.runtime.threads import Launch
 from servowarp.settings import NonNegative, Positive
 
 
@@ -61,8 +64,10 @@ class PD(ActuatorConfig):
         return replace(joint, force_range=(-self.torque_limit, self.torque_limit))
 
 
-@wp.func
-def position_servo(kp: Real, kv: Real, error: Real, velocity: Real, low: Real, high: Real, implicit: bool):  # type: ignore[no-untyped-def]
+@func
+def position_servo(
+    kp: Real, kv: Real, error: Real, velocity: Real, low: Real, high: Real, implicit: bool
+) -> tuple[Real, Real, Real, bool]:
     """(torque, ctrl, extra joint damping, saturated).
 
     An implicit integrator treats the native actuator's kv like joint damping, except while its force is
@@ -76,8 +81,8 @@ def position_servo(kp: Real, kv: Real, error: Real, velocity: Real, low: Real, h
     return torque, torque, type(kv)(0.0), saturated
 
 
-class Wiring(Arguments):
-    runs: Runs
+class PDArrays(Struct):
+    spans: Spans
     dofs: Ints1D
     controls: Ints1D
     command: Reals
@@ -89,6 +94,7 @@ class Wiring(Arguments):
     least_torque: Reals1D
     most_torque: Reals1D
     joint_damping: Reals
+    implicit: bool
     # Out:
     ctrl: Reals
     dof_damping: Reals
@@ -96,8 +102,8 @@ class Wiring(Arguments):
     saturated: Flags
 
 
-@wp.func
-def _servo(on: Any, world: int, joint: int, column: int, implicit: bool) -> None:
+@func
+def _step_joint(on: PDArrays, world: int, joint: int, column: int, implicit: bool) -> None:
     error = on.command[world, column] - on.position[world, column]
     power = type(error)(wp.where(on.enabled[world, column], 1.0, 0.0))
     kp, kv = power * on.kp[world, joint], power * on.kv[world, joint]
@@ -110,13 +116,16 @@ def _servo(on: Any, world: int, joint: int, column: int, implicit: bool) -> None
     on.saturated[world, column] = saturated
 
 
-_drive_servos = over_run(Wiring, _servo)
+@cache
+def step_kernel(real: Any) -> wp.Kernel:
+    step_joints = vectorised(PDArrays, _step_joint)
 
+    @kernel_in(real)
+    def step_pd(first_world: int, on: PDArrays) -> None:
+        task, index = wp.tid()
+        step_joints(on, non_negative(first_world + task), on.spans[index], on.implicit)
 
-@kernel
-def _step(first_world: int, on: Wiring, implicit: bool) -> None:
-    task, index = wp.tid()
-    _drive_servos(on, non_negative(first_world + task), on.runs[index], implicit)
+    return step_pd
 
 
 @kernel
@@ -144,49 +153,46 @@ class PDActuator(Actuator):
 
     def allocate(self, bus: Bus) -> None:
         host, dofs = bus.host, bus.addresses["dof"]
+        self._bus = bus
         kp, kv = np.array([[joint.kp, joint.kv] for joint in self._joints]).T
-        gain_scale, implicit = as_range(self._config.gain_scale, "episode"), is_implicit(host.model)
-        check_stable(
-            host.model,
-            dofs,
-            stiffness=kp * gain_scale.high,
-            explicit_damping=kv * (not implicit),
-            implicit_damping=kv * implicit,
-            armature=host.model.dof_armature[dofs] * as_range(self._config.armature_scale).low,
-        )
-        self.kp, self.kv = bus.draw("gain", gain_scale, kp), bus.array(kv)
-        self.joint_damping = bus.array(host.model.dof_damping[dofs])
+        gain_scale, damping = as_range(self._config.gain_scale, "episode"), host.model.dof_damping[dofs]
+        armature = host.model.dof_armature[dofs] * as_range(self._config.armature_scale).low
+        self.check_parameters({"kp": kp * gain_scale.high, "kv": kv, "joint_damping": damping, "armature": armature})
+        self.kp, self.kv, self.joint_damping = bus.draw("gain", gain_scale, kp), bus.array(kv), bus.array(damping)
+        self.parameters = {"kp": self.kp, "kv": self.kv, "joint_damping": self.joint_damping}
+        self.drawn = {} if gain_scale.is_constant else {"kp": "gain_scale"}
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
         self._reset = bus.bind(_reset, self._mask, self.joint_damping, host.per_world("dof_damping"))
-        self._step = self._bind_step(bus, implicit)
-
-    def _bind_step(self, bus: Bus, implicit: bool) -> Callable[[], None]:
-        host = bus.host
-        shared = group_arguments(bus)
         least, most = np.array([joint.force_range for joint in self._joints]).T
-        wiring = Wiring.pack(
-            host.real,
-            host.device,
-            **shared,
-            kp=self.kp,
-            kv=self.kv,
+        self._step = bus.bind_spans(
+            step_kernel(host.real),
+            PDArrays,
+            **self.parameters,
             least_torque=least,
             most_torque=most,
-            joint_damping=self.joint_damping,
+            implicit=is_implicit(host.model),
             ctrl=host.data("ctrl"),
             dof_damping=host.per_world("dof_damping"),
             torque=bus.readouts.torque,
             saturated=bus.readouts.saturated,
         )
-        grid = host.worlds, len(shared["runs"])
-        return bind_worlds(_step, grid, wiring, implicit, device=host.device, threads=host.threads)
+
+    def check_parameters(self, values: Mapping[str, np.ndarray]) -> None:
+        model = self._bus.host.model
+        check_stable(
+            model,
+            self._bus.addresses["dof"],
+            stiffness=values["kp"],
+            explicit_damping=values["kv"] * (not is_implicit(model)),
+            implicit_damping=values["kv"] * is_implicit(model),
+            joint_damping=values["joint_damping"],
+            armature=values["armature"],
+        )
 
     def reset(self, mask: wp.array) -> None:
         wp.copy(self._mask, mask)
         self._reset()
 
-    def step(self) -> None:
-        self._step()
-
-    def launches(self) -> Sequence[Callable[[], None]]:
-        return [self._step]
+    @property
+    def step(self) -> Launch:
+        return self._step

@@ -1,4 +1,4 @@
-"""The settings of any actuator that is built from a servo's figures."""
+"""The settings of any actuator that is built from a servo's parameters."""
 
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -9,7 +9,8 @@ from servowarp.actuators.base import ActuatorConfig
 from servowarp.errors import ServowarpError
 from servowarp.ranges import PositiveRanged
 from servowarp.servos.catalogue import bundled_servos, load_servo
-from servowarp.servos.servo import FrictionModel, Servo
+from servowarp.servos.parameters import FrictionModel
+from servowarp.servos.servo import Servo
 from servowarp.settings import Positive
 
 
@@ -27,7 +28,7 @@ def _spell_servo(value: str | Servo) -> Any:
 
 class ServoConfig(ActuatorConfig):
     servo: Annotated[str | Path | Servo, PlainValidator(_parse_servo), PlainSerializer(_spell_servo)]
-    """A bundled name, the path of a parameter file, or the figures themselves."""
+    """A bundled name, the path of a parameter file, or a `Servo`."""
     model: FrictionModel | None = None
     """The friction model of a bundled servo. None takes its richest."""
     firmware_kp: Positive | None = None

@@ -15,13 +15,14 @@ def check_stable(
     *,
     stiffness: ArrayLike,
     explicit_damping: ArrayLike,
-    implicit_damping: ArrayLike,
+    implicit_damping: ArrayLike = 0.0,
+    joint_damping: ArrayLike,
     armature: ArrayLike,
 ) -> None:
     """Semi-implicit Euler is stable while `4 M + 2 dt (implicit - explicit) - dt² K` is positive definite.
 
     M is the inertia that these DOFs feel in the default pose, with `armature` on them and all else free.
-    `implicit_damping` is on top of the joints' own.
+    Each argument broadcasts to (cases, joints), and every case must be stable.
     """
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
@@ -31,18 +32,21 @@ def check_stable(
     mujoco.mj_factorM(model, data)
     mobility = np.zeros((len(dofs), model.nv))
     mujoco.mj_solveM(model, data, mobility, np.eye(model.nv)[dofs])
-    inertia = np.linalg.inv(mobility[:, dofs]) + np.diag(np.asarray(armature) - model.dof_armature[dofs])
+    bare_inertia = np.linalg.inv(mobility[:, dofs]) - np.diag(model.dof_armature[dofs])
 
     explicit_joint_damping = model.opt.integrator == mujoco.mjtIntegrator.mjINT_EULER and (
         model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_EULERDAMP
     )
-    own = model.dof_damping[dofs] * (-1 if explicit_joint_damping else 1)
+    own = np.asarray(joint_damping) * (-1 if explicit_joint_damping else 1)
     damping = own + np.asarray(implicit_damping) - _MARGIN * np.asarray(explicit_damping)
     springs = _MARGIN * np.asarray(stiffness)
 
     def weakest_mode(dt: float) -> tuple[float, int]:
-        values, modes = np.linalg.eigh(4 * inertia + np.diag(2 * dt * damping - dt**2 * springs))
-        return values[0], int(np.abs(modes[:, 0]).argmax())
+        diagonals = np.zeros((1, len(dofs))) + 4 * np.asarray(armature) + 2 * dt * damping - dt**2 * springs
+        cases = np.unique(diagonals, axis=0)
+        values, modes = np.linalg.eigh(4 * bare_inertia + cases[:, None] * np.eye(len(dofs)))
+        worst = values[:, 0].argmin()
+        return values[worst, 0], int(np.abs(modes[worst, :, 0]).argmax())
 
     margin, joint = weakest_mode(model.opt.timestep)
     if margin > 0:

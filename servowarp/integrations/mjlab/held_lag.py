@@ -47,16 +47,16 @@ class HeldLag:
     def __init__(self, cfg: Any, drive: Drive, columns: list[int]) -> None:
         worlds, device = drive.host.worlds, drive.host.device
         self._ends, self._columns = (cfg.delay_min_lag, cfg.delay_max_lag), columns
-        self._delay_steps = wp.to_torch(drive.feed.delay_steps)
+        self._delay_steps = wp.to_torch(drive.pipeline.delay_steps)
         self._mask = wp.zeros(worlds, dtype=wp.bool, device=device)
         arguments = (
-            drive.dice.counters,
+            drive.random.counters,
             wp.array(columns, dtype=wp.int32, device=device),
             *self._ends,
             max(cfg.delay_update_period, 1),
             cfg.delay_per_env_phase,
             float(cfg.delay_hold_prob),
-            drive.feed.delay_steps,
+            drive.pipeline.delay_steps,
         )
         self._reset = bind(_redraw, worlds, self._mask, True, *arguments, device=device)
         self.step = bind(_redraw, worlds, self._mask, False, *arguments, device=device)

@@ -82,7 +82,7 @@ def test_a_lag_is_whole_physics_steps_and_another_worlds_reset_does_not_shorten_
     lagging = BamActuatorCfg(**NOMINAL, delay_min_lag=3, delay_max_lag=3)
     env = make_env([lagging], 2, aim=EventTermCfg(func=aim, mode="reset"))
     rest(env, 2)
-    commands = servo_of(env).rig.drive.feed.command.numpy()
+    commands = servo_of(env).rig.drive.pipeline.command.numpy()
     home, arrived = commands.copy(), []
     for step in range(5):
         if step == 1:
@@ -101,7 +101,7 @@ def test_a_held_lag_changes_only_when_due(options, changes):
     lags = []
     for _ in range(40):
         actuate(env, 0.0)
-        lags.append(servo_of(env).rig.drive.feed.delay_steps.numpy()[:, 0, 0].copy())
+        lags.append(servo_of(env).rig.drive.pipeline.delay_steps.numpy()[:, 0, 0].copy())
     assert np.min(lags) >= 1 and np.max(lags) <= 9 and len(set(lags[0])) > 1
     assert changes[0] <= (np.diff(lags, axis=0) != 0).sum(axis=0).max() <= changes[1]
 

@@ -1,4 +1,4 @@
-"""Powers as plain arithmetic, since a call into the C library would keep a CPU loop from using SIMD.
+"""Elementary functions as plain arithmetic, since a call into the C library keeps a CPU loop from using SIMD.
 
 `exp2` and `log2` are good to 4e-7 in float32 and 1e-13 in float64, relative to their result.
 """
@@ -78,3 +78,16 @@ def stretched_exponential(x: Real, power: Real) -> Real:
     # Past these ends the result is within 1e-16 of 1 or of 0.
     exponent = clip(power * log2(x), type(x)(-54.0), type(x)(5.25))
     return wp.where(x == type(x)(0.0), type(x)(1.0), exp2(type(x)(_MINUS_LOG2_E) * exp2(exponent)))
+
+
+_TURN = math.tau
+_WHOLE = 1.5 * 2.0**23  # adding it to a float32 and taking it off again rounds to a whole number
+_sine_series = _series(wp.float32, lambda square: np.sinc(square**0.5 / math.pi), (0, math.pi**2), 6)
+
+
+@wp.func
+def sine(x: float) -> float:
+    """In float32, within 1e-6 for angles of up to two turns."""
+    turns = (x * (1.0 / _TURN) + _WHOLE) - _WHOLE
+    angle = x - turns * _TURN
+    return angle * _sine_series(angle * angle)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import warp as wp
 
+from servowarp.runtime.elementary import exp2, log2, stretched_exponential
 from servowarp.runtime.kernels import Real, Reals1D, kernel
-from servowarp.runtime.powers import exp2, log2, stretched_exponential
 
 TOLERANCES = [(wp.float32, 4e-7), (wp.float64, 1e-13)]
 

@@ -1,0 +1,119 @@
+"""Reading and setting actuators' parameters, by world and joint."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from servowarp.actuators.drive import Drive
+from servowarp.actuators.groups import Group
+from servowarp.actuators.pipeline import whole_steps
+from servowarp.errors import ServowarpError, suggest
+from servowarp.servos.parameters import OFF, PARAMETERS, untie
+
+# Every group has these two. They live in the engine and in the command pipeline.
+ARMATURE, DELAY = "armature", "command_delay"
+
+
+def get_parameter(drive: Drive, name: str) -> np.ndarray:
+    """(worlds, joints), with NaN for the joints whose actuator has no such parameter."""
+    values = np.full(drive.enabled.shape, np.nan)
+    known: list[str] = []
+    for group in drive.plan.groups:
+        own = _read(drive, group)
+        known += own
+        values[:, group.columns] = own.get(name, np.nan)
+    if name not in known:
+        raise ServowarpError(f"no actuator here has the parameter {name!r}; {suggest(name, known)}")
+    return values
+
+
+def set_parameters(drive: Drive, values: Mapping[str, np.ndarray], chosen: np.ndarray) -> None:
+    """Write the `chosen` cells of (worlds, joints) values. If any is refused, nothing changes.
+
+    After a new armature, the host must recompute its constants.
+    """
+    given = untie(values)
+    if len(given) < sum(len(untie({name: 0})) for name in values):
+        raise ServowarpError(f"of {', '.join(values)}, one sets another; give each parameter once")
+    for name, array in given.items():
+        _check_values(name, array[chosen])
+    if DELAY in given:
+        _check_delay(drive, given[DELAY][chosen])
+
+    groups = [group for group in drive.plan.groups if chosen[:, group.columns].any()]
+    for group in groups:
+        cells, proposal = chosen[:, group.columns], _read(drive, group)
+        joint = drive.plan.joints[group.columns[cells.any(axis=0).argmax()]].name
+        for name, array in given.items():
+            _check_settable(group, joint, name, proposal)
+            proposal[name] = np.where(cells, array[:, group.columns], proposal[name])
+        group.actuator.check_parameters(proposal)
+
+    for group in groups:
+        own = {name: array[:, group.columns] for name, array in given.items() if name not in (ARMATURE, DELAY)}
+        group.actuator.write_parameters(own, chosen[:, group.columns])
+    worlds, columns = np.nonzero(chosen)
+    if ARMATURE in given:
+        live = drive.host.per_world("dof_armature")
+        armature = live.numpy().copy()
+        armature[worlds, drive.addresses["dof"][columns]] = given[ARMATURE][chosen]
+        live.assign(armature)
+    if DELAY in given:
+        ends = drive.pipeline.delay_steps.numpy().copy()
+        ends[chosen] = _in_steps(drive, given[DELAY][chosen])[:, None]
+        drive.pipeline.delay_steps.assign(ends)
+
+
+def _read(drive: Drive, group: Group) -> dict[str, np.ndarray]:
+    if group.config is None:
+        return {}
+    values = {name: array.numpy().astype(float) for name, array in group.actuator.parameters.items()}
+    dofs = drive.addresses["dof"][group.columns]
+    values[ARMATURE] = drive.host.per_world("dof_armature").numpy()[:, dofs].astype(float)
+    # Of a delay that jitters, the middle.
+    values[DELAY] = drive.pipeline.delay_steps.numpy()[:, group.columns].mean(axis=2) * drive.host.model.opt.timestep
+    return values
+
+
+def _in_steps(drive: Drive, delays: np.ndarray) -> np.ndarray:
+    return np.array([whole_steps(delay, drive.host.model.opt.timestep) for delay in delays])
+
+
+def _check_values(name: str, values: np.ndarray) -> None:
+    values = values[values != OFF.get(name)]
+    sign = PARAMETERS[name].sign if name in PARAMETERS else "non_negative"
+    allowed = {"positive": values > 0, "non_negative": values >= 0, "any": True}[sign] & np.isfinite(values)
+    if not allowed.all():
+        wanted = {"positive": "a number above 0", "non_negative": "a number from 0 up", "any": "a number"}[sign]
+        raise ServowarpError(f"{name} must be {wanted}, got {values[~allowed][0]:g}")
+
+
+def _check_delay(drive: Drive, delays: np.ndarray) -> None:
+    if _in_steps(drive, delays).max(initial=0) > drive.pipeline.longest_delay:
+        room = drive.pipeline.longest_delay * drive.host.model.opt.timestep
+        raise ServowarpError(
+            f"there is room for a {DELAY} of {room:g} s, got {delays.max():g}; "
+            "give the actuator's config the longest `delay` that you will set"
+        )
+
+
+def _check_settable(group: Group, joint: str, name: str, known: Mapping[str, np.ndarray]) -> None:
+    if group.config is None:
+        raise ServowarpError(
+            f"joint {joint!r} keeps the XML's actuator; put it in a group, or leave it out of `joints`"
+        )
+    drawn = {ARMATURE: "armature_scale"} if group.changes_armature else {}
+    if setting := (drawn | dict(group.actuator.drawn)).get(name):
+        raise ServowarpError(f"{name} of joint {joint!r} is written by `{setting}` at each reset; use only one of them")
+    if name in known:
+        return
+    if name == "q_offset":
+        raise ServowarpError("q_offset is the zero of a bench rig, and is never applied to a robot")
+    if name in PARAMETERS and known.keys() & PARAMETERS.keys() - {ARMATURE, DELAY}:
+        raise ServowarpError(
+            f"the servo on joint {joint!r} has no {PARAMETERS[name].term} term, so {name} was compiled out; "
+            "give it a `servo` or `model` that has that term"
+        )
+    raise ServowarpError(
+        f"the {group.config.type} actuator on joint {joint!r} has no parameter {name!r}; {suggest(name, known)}"
+    )

@@ -1,0 +1,73 @@
+"""Structs of numbers, stored as (rows, fields, lanes) so that SIMD reads a field of neighbouring lanes at once.
+
+On a robot a row is a world and a lane is a joint. In a fit a lane is a candidate.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import warp as wp
+from numpy.typing import ArrayLike
+
+from servowarp.runtime.kernels import Struct
+
+
+class Table:
+    """`array` is the storage, and `table[name]` a live (rows, lanes) view of one field."""
+
+    def __init__(self, fields: Sequence[str], shape: tuple[int, int], real: Any, device: Any) -> None:
+        self.fields = tuple(fields)
+        self.array = wp.zeros((shape[0], len(self.fields), shape[1]), dtype=real, device=device)
+
+    def __getitem__(self, name: str) -> wp.array:
+        return self.array[:, self.fields.index(name), :]
+
+    def fill(self, values: Mapping[str, ArrayLike]) -> None:
+        """Write the fields that `values` has, each broadcast to (rows, lanes)."""
+        staged = self.array.numpy()
+        for index, name in enumerate(self.fields):
+            if name in values:
+                staged[:, index] = values[name]
+        if not self.array.device.is_cpu:  # there `staged` is a view
+            self.array.assign(staged)
+
+
+def reader(struct: type[Struct], real: Any, fields: Sequence[str], constants: Mapping[str, float] | None = None) -> Any:
+    """A Warp function `(array, row, lane) -> struct`, for a table of `fields`.
+
+    The struct's other fields get `constants`. The compiler then drops whatever those switch off.
+    """
+    record, constants = struct.of[real], constants or {}
+    # C++ may hand Warp a vector, but not a struct.
+    numbers = wp.types.vector(len(record.vars), real)
+    cells = (_cell(fields.index(name)) if name in fields else _literal(constants[name]) for name in record.vars)
+    lines = [f"values[{place}] = {cell};" for place, cell in enumerate(cells)]
+
+    @wp.func_native("\n".join([*lines, "return values;"]))
+    def fill_in(values: numbers, array: wp.array3d(dtype=real), row: int, lane: int) -> numbers: ...  # type: ignore
+
+    @wp.func
+    def read(array: wp.array3d(dtype=real), row: int, lane: int) -> record:  # type: ignore
+        return wp.cast(fill_in(numbers(), array, row, lane), record)
+
+    return read
+
+
+def writer(struct: type[Struct], real: Any, fields: Sequence[str]) -> Any:
+    """A Warp function `(array, row, lane, struct)`, for a table of `fields`."""
+    record = struct.of[real]
+
+    @wp.func_native("\n".join(f"{_cell(index)} = record.{name};" for index, name in enumerate(fields)))
+    def write(array: wp.array3d(dtype=real), row: int, lane: int, record: record): ...  # type: ignore
+
+    return write
+
+
+def _cell(field: int) -> str:
+    return f"array.data[((size_t) row * array.shape[1] + {field}) * array.shape[2] + lane]"
+
+
+def _literal(value: float) -> str:
+    return repr(float(value)) if np.isfinite(value) else f"({math.copysign(1, value)} / 0.0)"

@@ -1,0 +1,23 @@
+"""A servo's behaviour below saturation, in closed form. Parameters may be numbers or arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def stiffness(servo: Mapping[str, Any], kp: Any, voltage: Any) -> Any:
+    """N·m/rad."""
+    gain = kp * servo["error_gain"] * servo["error_gain_ratio"] * servo["kt"]
+    return np.where(servo["current_control"], gain, gain * voltage / servo["R"])
+
+
+def motor_damping(servo: Mapping[str, Any], kp: Any) -> Any:
+    """N·m·s/rad from back-EMF, or from a current drive's velocity loop. Viscous friction is apart."""
+    velocity_loop = servo["kt"] * servo["velocity_gain"] * np.sqrt(kp)
+    return np.where(servo["current_control"], velocity_loop, servo["kt"] ** 2 / servo["R"])
+
+
+def torque_limit(servo: Mapping[str, Any], voltage: Any) -> Any:
+    """N·m at stall with no PWM or current limit. A motor that is driven backwards gives no more than this."""
+    return voltage * servo["kt"] / servo["R"]
