@@ -21,6 +21,8 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "time_unit": (str, "s|ms|us|ns", "For a time column that names no unit."),
     "decimal": (str, ".|,", "The decimal mark, where a file leaves it open."),
     "column": (list[str], "ROLE=NAME", "A column for time, position, target, enabled or volts. May repeat."),
+    "flip": (list[str], "position|target", "An angle that counts the other way round. May repeat."),
+    "between_targets": (str, "hold|interpolate", "Interpolate if the log samples faster commands.  [default: hold]"),
 }
 
 

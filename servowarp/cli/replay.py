@@ -18,6 +18,12 @@ def replay(
     column: Annotated[
         list[str] | None, Option(help="time=NAME, JOINT.target=NAME or JOINT.position=NAME; may repeat.")
     ] = None,
+    flip: Annotated[
+        list[str] | None, Option(help="An angle that counts the other way round, as JOINT.position; may repeat.")
+    ] = None,
+    between_targets: Annotated[
+        str | None, Option(help="hold, or interpolate if the log samples faster commands. [default: hold]")
+    ] = None,
 ) -> dict[str, Any]:
     """Replay a fixed or hung robot's log: does the simulation match it? Takes 8 worlds by default."""
     angles = {"angle_unit": angle_unit, "ticks_per_turn": ticks_per_turn, "zero": zero}
@@ -26,4 +32,6 @@ def replay(
         "time_unit": time_unit,
         "decimal": decimal,
         "columns": pairs("--column", column) or None,
+        "flip": flip or None,
+        "between_targets": between_targets,
     }

@@ -1,73 +1,111 @@
-"""Numbers, switches and dates as people and spreadsheets write them."""
+"""Numbers, switches and dates as people and spreadsheets write them. Empty is NaN, and unreadable is infinite."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
 from servowarp.errors import ServowarpError
+from servowarp.logs.table import Series
 
-_SWITCHES = dict.fromkeys(("true", "yes", "on", "t", "y", "wahr", "vrai"), "1") | dict.fromkeys(
-    ("false", "no", "off", "f", "n", "falsch", "faux"), "0"
-)
-_NUMBER = re.compile(r"[-+−]?[\d.,]*\d[.,]?(?:[eE][-+]?\d+)?")
-_GROUPED = {mark: re.compile(rf"[-+−]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[^{mark}\d]\d*)?") for mark in ".,"}
+_ON = "true yes on t y enabled enable active high wahr ja ein vrai oui verdadero verdadeiro vero waar"
+_OFF = "false no off f n disabled disable inactive low falsch nein aus faux non falso onwaar"
+_SWITCHES = dict.fromkeys(_ON.split(), 1.0) | dict.fromkeys(_OFF.split(), 0.0)
+_EMPTY = ("", "na", "null", "none")
 _OTHER = {".": ",", ",": "."}
+_GROUPED = {mark: re.compile(rf"[-+−]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[^{mark}\d]\d*)?") for mark in ".,"}
+# Both search a text with one cell on each line.
+_DOUBTFUL = {mark: re.compile(rf"^[-+−]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+$", re.MULTILINE) for mark in ".,"}
+_PROOF = {
+    mark: re.compile(
+        rf"^(?!{_DOUBTFUL[mark].pattern})[-+−]?(?=.*\d)[\d{other}]*[{mark}]\d*(?:[eE][-+]?\d+)?$", re.MULTILINE
+    )
+    for mark, other in _OTHER.items()
+}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:", re.IGNORECASE)
 
 
-def decimal_mark(cells: Iterable[str]) -> str:
-    """The mark that a file's numbers prove to be the decimal one."""
-    proofs: dict[str, str] = {}
-    doubtful: dict[str, str] = {}
-    for cell in cells:
-        mark = "," if cell.rfind(",") > cell.rfind(".") else "."
-        if mark not in proofs and mark in cell and _NUMBER.fullmatch(cell):
-            (doubtful if _GROUPED[mark].fullmatch(cell) else proofs).setdefault(mark, cell)
+def proven_marks(text: str) -> dict[str, str]:
+    """Each mark that can only be a decimal one, with a cell that shows it. `text` has one cell on each line."""
+    return {mark: match[0] for mark in ".," if mark in text and (match := _PROOF[mark].search(text))}
+
+
+def decimal_mark(text: str) -> str:
+    """The decimal mark of some numbers, one on each line."""
+    proofs = proven_marks(text)
     if len(proofs) == 2:
         raise ServowarpError(
             f"numbers are written both as {proofs['.']} and as {proofs[',']}; use one decimal mark throughout"
         )
-    for mark, cell in doubtful.items():
-        if mark not in proofs:
+    for mark in ".,":
+        if mark not in proofs and mark in text and (match := _DOUBTFUL[mark].search(text)):
             raise ServowarpError(
-                f"the {mark!r} in {cell} may mark decimals or thousands; give --decimal . or --decimal ,"
+                f"the {mark!r} in {match[0]} may mark decimals or thousands; give --decimal . or --decimal ,"
             )
     return next(iter(proofs), ".")
 
 
-def number(cell: object, decimal: str = ".") -> float:
-    """NaN for whatever is not a finite number or a switch."""
+def number(cell: Any, decimal: str = ".") -> float:
+    if isinstance(cell, bool):
+        return math.inf
+    if cell is None or (isinstance(cell, str) and cell.strip().lower() in _EMPTY):
+        return math.nan
     if isinstance(cell, str):
-        cell = _SWITCHES.get(cell.strip().lower(), cell).replace("−", "-")
+        cell = cell.replace("−", "-")
         if _OTHER[decimal] in cell:
             if not _GROUPED[_OTHER[decimal]].fullmatch(cell):
-                return math.nan
+                return math.inf
             cell = cell.replace(_OTHER[decimal], "")
         cell = cell.replace(",", ".")
     try:
-        value = float(cell)  # type: ignore[arg-type]
+        return float(cell)
     except (TypeError, ValueError, OverflowError):
-        return math.nan
-    return value if math.isfinite(value) else math.nan
+        return math.inf
 
 
-def numbers(cells: Sequence[object], decimal: str = ".") -> np.ndarray:
-    return np.array([number(cell, decimal) for cell in cells], dtype=float)
+def switch(cell: Any, decimal: str = ".") -> float:
+    if isinstance(cell, bool):
+        return float(cell)
+    return _SWITCHES.get(str(cell).strip().lower(), number(cell, decimal))
 
 
-def dates(cells: Sequence[object]) -> np.ndarray | None:
-    """Seconds for a column of ISO dates and times, or None for any other column."""
-    if not any(isinstance(cell, str) and _DATE.match(cell) for cell in cells[:20]):
-        return None
-    return np.array([_seconds(str(cell)) for cell in cells])
+def series(role: str, column: Sequence[Any], unit: str | None, decimal: str = ".") -> Series:
+    """A column of text, or of JSON's values."""
+    if role == "time" and any(isinstance(cell, str) and _DATE.match(cell) for cell in column[:20]):
+        return Series(np.array([_seconds(str(cell)) for cell in column]), "s")
+    return Series(_switches(column, decimal) if role == "enabled" else _numbers(column, decimal), unit)
+
+
+def _numbers(column: Sequence[Any], decimal: str) -> np.ndarray:
+    kinds = set(map(type, column))
+    with suppress(ValueError, OverflowError):  # a sound column is converted in bulk
+        if kinds <= {float, int, type(None)}:
+            return np.array(column, dtype=float)
+        if kinds == {str} and _OTHER[decimal] not in "".join(column):
+            return np.array([cell.replace(",", ".") or "nan" for cell in column], dtype=float)
+    return np.array([number(cell, decimal) for cell in column], dtype=float)
+
+
+def _switches(column: Sequence[Any], decimal: str) -> np.ndarray:
+    if set(map(type, column)) == {bool}:
+        return np.array(column, dtype=float)
+    texts = list(map(str, column))
+    values = {text: switch(text, decimal) for text in dict.fromkeys(texts)}
+    for text, value in values.items():
+        if math.isinf(value) and re.fullmatch(r"[^\W\d]+(?:[ -][^\W\d]+)*", text):
+            raise ServowarpError(
+                f"the torque switch reads {text!r:.40}, which could be on or off; write 1 and 0, or true and false"
+            )
+    return np.array(list(map(values.__getitem__, texts)))
 
 
 def _seconds(cell: str) -> float:
     try:
         moment = datetime.fromisoformat(cell.upper().removesuffix(" UTC"))
     except ValueError:
-        return math.nan
+        return math.inf
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,125 +1,117 @@
-"""From a recording to a log: mask the samples that cannot be trusted, and count them."""
+"""From a run as its file has it to a checked `Log` in SI."""
 
-from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from servowarp.errors import ServowarpError
-from servowarp.logs import cells, units
-from servowarp.logs.log import Log, LogOptions, NotALog, Recording
+from servowarp.logs import cells, conditions
+from servowarp.logs.log import BENCH_JOINT, Log
+from servowarp.logs.motion import Motion, read_motion
+from servowarp.logs.names import UNITS
+from servowarp.logs.options import LogOptions
+from servowarp.logs.runs import label_of
+from servowarp.logs.table import Table
 
-MIN_SAMPLES = 20
-MAX_DURATION = 600.0  # s
-LONG_GAP = 0.1  # s
-SETTLING = 0.5  # s that are not scored after a long gap, whose commands are unknown
 
-
-def clean(recording: Recording, options: LogOptions, usual_voltage: float | None) -> Log:
-    remarks: list[str] = []
-    masked: Counter[str] = Counter()
-    for role, form in (("time", "a number or an ISO date"), ("position", "a number"), ("target", "a number")):
-        _require_enough(np.isfinite(recording.series[role]), f"have a {role} that is {form}")
-    time = units.seconds(recording, options)
-    position, target = units.radians(recording, options, remarks)
-    rig = units.rig(recording, options, usual_voltage, remarks)
-    enabled = recording.series.get("enabled", np.ones(len(time)))
-    if "enabled" not in recording.series:
-        remarks.append("no torque_enable column was found, so torque was taken as always on")
-    _require_enough(np.isfinite(enabled), "have a readable torque_enable")
-
-    # With torque off the target does nothing, and many loggers leave it empty.
-    target = np.where(np.isnan(target) & (enabled == 0), position, target)
-    rows = np.flatnonzero(np.isfinite(time + enabled) & (np.abs(target) < 1e3))
-    masked["unreadable time or command"] = len(time) - len(rows)
-    rows = rows_in_order(time, rows, masked)
-    _require_enough(np.isin(np.arange(len(time)), rows), "are usable")
-    time, position, target, enabled = time[rows], position[rows], target[rows], enabled[rows] > 0.5
-
-    masked["no position"] = int(np.isnan(position).sum())
-    known = np.flatnonzero(np.isfinite(position))
-    _require_enough(np.isfinite(position), "are usable")
-    dropouts = known[find_dropouts(time[known], position[known])]
-    position[dropouts], masked["dropout"] = np.nan, len(dropouts)
-    known = np.flatnonzero(np.isfinite(position))
-    _require_enough(np.isfinite(position), "are usable")
-    unwrapped = np.unwrap(position[known])
-    if np.abs(unwrapped - position[known]).max() > 1:
-        remarks.append("the position wraps round a full turn, and was unwrapped")
-    position[known] = unwrapped
-
-    time, position, target, enabled = (values[known[0] :] for values in (time, position, target, enabled))
-    time = time - time[0]
-    if time[-1] > MAX_DURATION:
-        raise ServowarpError(f"it lasts {time[-1]:.4g} s, over the limit of {MAX_DURATION:g} s; cut it into runs")
-    gaps = long_gaps(time)
-    if gaps.any():
-        remarks.append(f"the commands were interpolated across gaps of over {LONG_GAP:g} s")
-    for end in time[1:][gaps & (enabled[1:] | enabled[:-1])]:
-        settling = (time >= end) & (time < end + SETTLING) & np.isfinite(position)
-        position[settling] = np.nan
-        masked["just after a gap"] += int(settling.sum())
-    if np.isfinite(position).sum() < MIN_SAMPLES:
-        raise NotALog("too few samples are left between its gaps")
-
-    header = recording.header
-    return Log(
-        recording.name,
-        rig,
-        time,
-        position,
-        target,
-        enabled,
-        trajectory=str(header.get("trajectory", Log.trajectory)),
-        servo=str(header["servo"]) if "servo" in header else None,
-        velocity_gain=float(header["velocity_gain"]) if "velocity_gain" in header else None,
-        synthetic=cells.number(header.get("synthetic")) == 1,
-        masked=dict(+masked),
-        remarks=tuple(dict.fromkeys(remarks)),
+def clean(run: Table, name: str, options: LogOptions, usual_voltage: float | None, joints: Sequence[str] | None) -> Log:
+    """`joints` are a robot's, or None on a bench."""
+    remarks = list(run.remarks)
+    labels = {role: str(stated.value) for role, stated in run.stated.items()}
+    if labels.get("between_targets", "").lower() == "interpolate":
+        options = options.replace(between_targets="interpolate")
+    logged = [joint for joint in joints if (joint, "position") in run.series] if joints else [""]
+    motion = read_motion(run, logged, options, remarks)
+    number = cells.number(label_of(run))
+    log = Log(
+        name=name,
+        joints=tuple(logged) if joints else (BENCH_JOINT,),
+        time=motion.time,
+        target=motion.target,
+        position=motion.position,
+        enabled=motion.enabled,
+        current=_current(run, motion, logged, remarks),
+        between_targets=options.between_targets,
+        episode=int(number) if number.is_integer() else None,
+        trajectory=labels.get("trajectory", Log.trajectory),
+        servo=labels.get("servo"),
+        synthetic=cells.switch(labels.get("synthetic")) == 1,
+        masked=dict(+motion.masked),
     )
+    if joints:
+        log, stated = _as_robot(log, run, options, remarks)
+    else:
+        log, stated = _as_bench(log, run, options, usual_voltage, remarks)
+
+    voltage = _voltage(run, motion, logged, stated or usual_voltage, remarks)
+    supply = options.voltage or conditions.supply(stated, voltage, None if joints else usual_voltage, remarks)
+    if supply is None and not joints:
+        raise ServowarpError("it gives no supply voltage in a clear unit; give --voltage")
+    remarks += [f"its {gain} of {labels[gain]:.20} is not used" for gain in ("kd", "ki") if gain in labels]
+    return replace(log, voltage=voltage, supply=supply, remarks=tuple(dict.fromkeys(remarks)))
 
 
-def _require_enough(good: np.ndarray, what: str) -> None:
-    if good.sum() < max(MIN_SAMPLES, len(good) / 3):
-        raise NotALog(f"too short or damaged: only {good.sum()} of its {len(good)} samples {what}")
-
-
-def rows_in_order(time: np.ndarray, rows: np.ndarray, masked: Counter[str]) -> np.ndarray:
-    """The rows by rising time. Newest-first exports are turned round; stray stamps are dropped."""
-    if len(rows) < MIN_SAMPLES:
-        return rows
-    if np.median(np.diff(time[rows])) < 0:
-        rows = rows[::-1]
-    stamps = time[rows]
-    stray = np.abs(stamps - median_filter(stamps, size=3, mode="nearest")) > 1.0
-    stray[0] |= stamps[0] > stamps[1] + 1.0
-    rows, stamps = rows[~stray], stamps[~stray]
-    latest = np.maximum.accumulate(stamps)
-    if (behind := latest - stamps > 1.0).any():
+def _as_bench(
+    log: Log, run: Table, options: LogOptions, usual_voltage: float | None, remarks: list[str]
+) -> tuple[Log, float | None]:
+    """The log with its pendulum and gains, and the stated supply."""
+    distances = np.abs(log.position[~np.isnan(log.position)])
+    if options.zero is None and (distances <= 1.0).mean() < 0.01:
         raise ServowarpError(
-            f"time starts again at sample {rows[behind.argmax()] + 1}; "
-            "keep one run in a file, or number the runs in a column named run"
+            "the position never comes near 0, which should be the arm hanging down; give that reading as --zero"
         )
-    rising = np.append(True, stamps[1:] > latest[:-1])
-    masked["repeated or out-of-order time"] = int(stray.sum() + (~rising).sum())
-    return rows[rising]
+    log = replace(
+        log,
+        pendulum=conditions.pendulum(run, options, remarks),
+        kp=conditions.required(run, "kp", options, remarks),
+        velocity_gain=conditions.figure(run, "velocity_gain", options, remarks),
+    )
+    stated = conditions.figure(run, "voltage", options, remarks)
+    if options.voltage is None and stated and usual_voltage and not 1 / 3 < stated / usual_voltage < 3:
+        raise ServowarpError(f"its supply of {stated:g} V is far from the usual {usual_voltage:g} V; give --voltage")
+    if ("", "enabled") not in run.series or np.isnan(run.series["", "enabled"].values).all():
+        remarks.append("no torque_enable column was found, so torque was taken as always on")
+    return log, stated
 
 
-def long_gaps(time: np.ndarray) -> np.ndarray:
-    """For each step between two samples, whether too much is missing there."""
-    steps = np.diff(time)
-    return steps > max(LONG_GAP, 3 * np.median(steps))
+def _as_robot(log: Log, run: Table, options: LogOptions, remarks: list[str]) -> tuple[Log, float | None]:
+    """The log with its gains, and the stated supply. A robot's log needs none, so a bad one is only a remark."""
+    figures: dict[str, float | None] = {}
+    for role in ("kp", "velocity_gain", "voltage"):
+        try:
+            figures[role] = conditions.figure(run, role, options, remarks)
+        except ServowarpError:
+            remarks.append(f"its {role} of {run.stated[role].value!r:.40} cannot be right, and was not read")
+    return replace(log, kp=figures.get("kp"), velocity_gain=figures.get("velocity_gain")), figures.get("voltage")
 
 
-def find_dropouts(time: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """Readings that no pendulum could have reached: short spikes, and stretches stuck at ±π."""
-    reach = 0.1 + 10.0 * np.median(np.diff(time))  # rad between two samples
-    lost = np.zeros(len(position), dtype=bool)
-    jumps = np.flatnonzero(np.abs(np.diff(position)) > 3 * reach) + 1
-    for stretch in np.split(np.arange(len(position)), jumps):
-        lost[stretch] = np.abs(np.abs(position[stretch]) - np.pi).max() < 0.01
-    rest = position[~lost]
-    if len(rest):
-        away = np.abs(rest - median_filter(rest, size=7, mode="mirror"))
-        lost[~lost] = (away > reach) & (np.abs(away - 2 * np.pi) > reach)
-    return lost
+def _voltage(
+    run: Table, motion: Motion, joints: Sequence[str], expected: float | None, remarks: list[str]
+) -> np.ndarray | None:
+    volts = {
+        key[0]: conditions.in_volts(values, run.series[key].unit, expected, remarks)
+        for key, values in motion.others.items()
+        if key[1] == "volts"
+    }
+    return _by_joint([volts.get(joint, volts.get("")) for joint in joints])
+
+
+def _current(run: Table, motion: Motion, joints: Sequence[str], remarks: list[str]) -> np.ndarray | None:
+    amperes = {}
+    for joint in joints:
+        key = (joint if (joint, "current") in motion.others or len(joints) > 1 else "", "current")
+        if key in motion.others and (unit := run.series[key].unit):
+            values = motion.others[key]
+            amperes[joint] = np.where(np.isfinite(values), values, np.nan) * UNITS["current"][unit]
+        elif key in motion.others:
+            remarks.append("the current names no unit, and was not read; call it current_a or current_ma")
+    return _by_joint([amperes.get(joint) for joint in joints])
+
+
+def _by_joint(columns: list[np.ndarray | None]) -> np.ndarray | None:
+    """(samples, joints), NaN for a joint without the channel, or None if no joint has it."""
+    known = [column for column in columns if column is not None and not np.isnan(column).all()]
+    if not known:
+        return None
+    return np.stack([np.full(len(known[0]), np.nan) if column is None else column for column in columns], axis=1)

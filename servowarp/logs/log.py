@@ -1,52 +1,20 @@
-"""One run of the pendulum rig, and the options that say how to read its file."""
+"""One run of a servo or a robot: what was commanded, and what was measured."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
-from servowarp.errors import ServowarpError
-from servowarp.settings import NonNegative, Number, Positive, Settings
-
-GRAVITY = 9.80665
-
-
-class LogOptions(Settings):
-    """What the files leave out. A figure given here replaces theirs; a unit applies where they name none."""
-
-    mass: NonNegative | None = None
-    """kg at the end of the arm."""
-    length: Positive | None = None
-    """m from the shaft to the centre of that mass."""
-    arm_mass: NonNegative | None = None
-    """kg, spread evenly along the arm."""
-    kp: Positive | None = None
-    """In the firmware's own units."""
-    voltage: Positive | None = None
-    """V."""
-    angle_unit: Literal["rad", "deg", "ticks"] | None = None
-    ticks_per_turn: Positive | None = None
-    zero: Number | None = None
-    """The reading with the arm hanging down, in the file's own unit."""
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    decimal: Literal[".", ","] | None = None
-    columns: dict[Literal["time", "position", "target", "enabled", "volts"], str] = Field(default_factory=dict)
-    """The file's name for a column that is not recognised."""
-
-
-class NotALog(ServowarpError):
-    """A broken or foreign file. No option would help, so it is skipped and named."""
+GRAVITY = 9.80665  # m/s²
+BENCH_JOINT = "arm"
 
 
 @dataclass(frozen=True)
-class Rig:
-    """A pendulum with its zero pointing down, and the servo's settings. Units are SI."""
+class Pendulum:
+    """The load on a bench: an arm whose zero points down, with a mass at its end. kg and m."""
 
     mass: float
     length: float
-    kp: float
-    voltage: float
     arm_mass: float = 0.0
 
     @property
@@ -60,33 +28,68 @@ class Rig:
         return (self.mass + self.arm_mass / 3) * self.length**2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Log:
+    """Arrays are (samples, joints), in SI. A bench log is one joint and a `pendulum`."""
+
     name: str
-    rig: Rig
+    joints: tuple[str, ...]
     time: np.ndarray
-    """s, rising from 0."""
-    position: np.ndarray
-    """rad; NaN where the sample is masked, which the first never is."""
+    """(samples,) in s, rising from 0."""
     target: np.ndarray
+    """Always finite."""
+    position: np.ndarray
+    """NaN where a sample is masked. The first row never is."""
     enabled: np.ndarray
+    """The torque switch."""
+    voltage: np.ndarray | None = None
+    """As the servo measured it."""
+    current: np.ndarray | None = None
+    between_targets: Literal["hold", "interpolate"] = "hold"
+    """A servo holds each target until the next. Interpolate only a log that samples a faster stream of them."""
+
+    kp: float | None = None
+    """The gain that was set, in the firmware's own units. A bench log always has it."""
+    velocity_gain: float | None = None
+    supply: float | None = None
+    """V. A bench log always has it."""
+    pendulum: Pendulum | None = None
+
+    episode: int | None = None
     trajectory: str = "unnamed"
     servo: str | None = None
-    velocity_gain: float | None = None
     synthetic: bool = False
     masked: dict[str, int] = field(default_factory=dict)
     """How many of the file's samples are not scored, by cause."""
     remarks: tuple[str, ...] = ()
     """What was converted or assumed."""
 
+    def commands(self, timestep: float) -> tuple[np.ndarray, np.ndarray]:
+        """The target and the torque switch, (steps, joints), in each physics step up to the last sample.
 
-@dataclass
-class Recording:
-    """A run as its file has it: no unit converted and no sample checked."""
+        A command acts from the step nearest to its time.
+        """
+        steps = np.arange(int(self.time[-1] / timestep + 1e-6) + 1)
+        rows = np.searchsorted(np.floor(self.time / timestep + 0.5), steps, side="right") - 1
+        if self.between_targets == "hold":
+            return self.target[rows], self.enabled[rows]
+        targets = [np.interp(steps * timestep, self.time, column) for column in self.target.T]
+        return np.stack(targets, axis=1), self.enabled[rows]
 
-    name: str
-    series: dict[str, np.ndarray]
-    """By role; NaN where a cell is empty or unreadable."""
-    header: dict[str, float | str]
-    units: dict[str, str]
-    """By role, where the file names one."""
+    def turned_into(self, ranges: np.ndarray) -> "Log":
+        """With each joint moved by whole turns where that brings it into its range, (joints, 2) in rad.
+
+        An encoder's 260° may be a model's -100°, and only the model can tell.
+        """
+        low, high = ranges.T
+        middle = np.nanmedian(self.position, axis=0)
+        shift = 2 * np.pi * np.round((np.clip(middle, low, high) - middle) / (2 * np.pi))
+        shift[(middle + shift < low) | (middle + shift > high)] = 0
+        remarks = [
+            f"{joint} was moved by whole turns into the model's range"
+            for joint, moved in zip(self.joints, shift, strict=True)
+            if moved
+        ]
+        return replace(
+            self, target=self.target + shift, position=self.position + shift, remarks=(*self.remarks, *remarks)
+        )

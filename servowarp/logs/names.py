@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from functools import lru_cache
 
 SERIES = {
     "time": "time t timestamp timestamps stamp datetime date elapsed elapsedtime",
@@ -12,6 +13,7 @@ SERIES = {
     "setpoint command cmd commandedposition desired desiredposition reference",
     "enabled": "torqueenable torqueenabled enabled enable torqueon",
     "volts": "inputvolts inputvoltage presentinputvoltage presentvoltage volts measuredvoltage",
+    "current": "current presentcurrent motorcurrent measuredcurrent",
 }
 FIGURES = {
     "mass": "mass payload",
@@ -25,9 +27,14 @@ LABELS = {
     "trajectory": "trajectory",
     "servo": "motor servo actuator",
     "run": "run log trial",
+    "episode": "episode episodeindex",
     "synthetic": "synthetic",
+    "between_targets": "betweentargets",
+    "kd": "kd dgain positiondgain dcoefficient firmwarekd",
+    "ki": "ki igain positionigain icoefficient firmwareki",
 }
-REQUIRED = ("time", "position", "target")
+PER_RUN = FIGURES.keys() | LABELS.keys()
+PENDULUM = ("mass", "length", "arm_mass")
 
 # Each unit in SI. The size of a tick is the user's to give.
 _ANGLES = {"rad": 1.0, "deg": math.pi / 180, "mrad": 1e-3, "rev": math.tau, "ticks": math.nan}
@@ -42,6 +49,7 @@ UNITS = {
     "length": {"m": 1.0, "cm": 1e-2, "mm": 1e-3},
     "voltage": _VOLTS,
     "volts": _VOLTS,
+    "current": {"a": 1.0, "ma": 1e-3},
 }
 _SPELLINGS = {
     "s": "sec secs second seconds",
@@ -54,6 +62,7 @@ _SPELLINGS = {
     "ticks": "tick count counts raw pulse pulses step steps",
     "g": "grams",
     "v": "volt volts",
+    "a": "amp amps",
 }
 _UNIT_OF = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
 _ROLE_OF = {word: role for role, words in (SERIES | FIGURES | LABELS).items() for word in words.split()}
@@ -71,17 +80,13 @@ def unit_of(role: str, text: str) -> str | None:
     return unit if unit in UNITS.get(role, ()) else None
 
 
-def recognise(name: str, chosen: dict) -> tuple[str, str | None] | None:
-    """The role and unit of a column such as `Goal Position (deg)`. `chosen` is the user's name by role."""
+@lru_cache(maxsize=4096)
+def role_of(name: str) -> tuple[str, str | None]:
+    """The role and unit of a name such as `Goal Position (deg)`. The role is empty if it has none."""
     parts = words(name)
-    if not parts:
-        return None
-    for role, given in chosen.items():
-        if parts == words(given):
-            return role, unit_of(role, parts[-1])
-    whole, stem = _ROLE_OF.get("".join(parts)), _ROLE_OF.get("".join(parts[:-1]))
-    if whole and whole not in chosen:
+    if whole := _ROLE_OF.get("".join(parts)):
         return whole, None
-    if stem and stem not in chosen and (unit := unit_of(stem, parts[-1])):
+    stem = _ROLE_OF.get("".join(parts[:-1]))
+    if stem and (unit := unit_of(stem, parts[-1])):
         return stem, unit
-    return None
+    return "", None

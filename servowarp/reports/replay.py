@@ -15,9 +15,11 @@ _DETAILS = {"mae_rad": "Mean absolute", "rms_rad": "RMS", "max_rad": "Largest", 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     first = next(iter(results.values()))
     log, joints = first["log"], first["joints"]
+    runs = log.get("runs", 1)  # earlier results lack it
+    played = f"Its {runs} runs are pooled, and plotted end to end. Each" if runs > 1 else "The simulation"
     page: list[Block] = [
         Note(
-            f"{Path(options['log']).name}: {log['samples']:,} samples over {log['duration_s']:.1f} s. The simulation "
+            f"{Path(options['log']).name}: {log['samples']:,} samples over {log['duration_s']:.1f} s. {played} "
             "starts at rest in the first measured pose and is never corrected. A floating robot hangs by its trunk."
         ),
         *(Note(f"{remark}.", warning=True) for remark in log["remarks"]),

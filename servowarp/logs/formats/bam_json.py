@@ -1,56 +1,98 @@
 """BAM's JSON logs, raw or processed."""
 
+import itertools
+import json
+import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from servowarp.errors import ServowarpError
-from servowarp.files import read_table
+from servowarp.files import read_text
 from servowarp.logs import cells, names
-from servowarp.logs.log import LogOptions, NotALog, Recording
+from servowarp.logs.columns import ROW_JOINT, Recogniser
+from servowarp.logs.log import Log
+from servowarp.logs.options import ColumnOptions
+from servowarp.logs.table import TIME, NotALog, Stated, Table
 
 
-def read_json(path: Path, options: LogOptions) -> list[Recording]:
+def read(path: Path, recogniser: Recogniser, options: ColumnOptions) -> list[Table]:
     try:
-        table = {key.lower(): value for key, value in read_table(path).items()}
+        text = read_text(path)
+        document = from_json(text, cache_strings="keys")
     except ServowarpError as error:
-        cause = str(error).removeprefix(f"{path}: ")
-        raise NotALog(cause.replace("not valid JSON", "truncated or not valid JSON")) from None
-    entries = table.get("entries")
+        raise NotALog(str(error).removeprefix(f"{path}: ")) from None
+    except ValueError as error:
+        raise NotALog(f"truncated or not valid JSON: {error}") from None
+    header = {key.lower(): value for key, value in document.items()} if isinstance(document, dict) else {}
+    entries = header.get("entries")
     if not isinstance(entries, list) or not entries:
         raise NotALog('not a BAM log: it has no list of "entries"')
-    entries = [entry if isinstance(entry, dict) else {} for entry in entries]
+    if set(map(type, entries)) != {dict}:
+        entries = [entry if isinstance(entry, dict) else {} for entry in entries]
 
-    recording = Recording(path.name, {}, {}, {})
-    for key in dict.fromkeys(key for entry in entries for key in entry):
-        role, unit = names.recognise(key, options.columns) or ("", None)
-        role = "volts" if role == "voltage" else role
-        if role in names.SERIES:
-            _add_series(recording, role, unit, key, [entry.get(key) for entry in entries])
-    if "time" not in recording.series and "dt" in table:
-        recording.series["time"] = np.arange(len(entries)) * cells.number(table["dt"])
-    if missing := [role for role in names.REQUIRED if role not in recording.series]:
-        raise NotALog(f"its entries hold no {missing[0]}; name the key with --column {missing[0]}=NAME")
-
-    for key, value in table.items():
-        role, unit = names.recognise(key, {}) or ("", None)
-        if value is None or role not in names.FIGURES | names.LABELS:
-            continue
-        figure = str(value) if role in names.LABELS else cells.number(value)
-        if role in names.FIGURES and (isinstance(value, bool) or np.isnan(figure)):
-            raise ServowarpError(f"{key} is {value!r:.40}, which is not a number")
-        if recording.header.setdefault(role, figure) != figure:
-            raise ServowarpError(f"{role} is given twice, as {recording.header[role]} and as {figure}")
-        if unit:
-            recording.units[role] = unit
-    return [recording]
+    keys = sorted(set().union(*entries))
+    if "dt" in header and not any((match := recogniser.recognise(key)) and match[0] == TIME for key in keys):
+        step = cells.number(header["dt"])
+        entries = [entry | {"time": index * step} for index, entry in enumerate(entries)]
+        keys.append("time")
+    columns = recogniser.locate(keys)
+    table = Table({}, _stated(_header_pairs(text, document)), radians_expected=True)
+    table.remarks = recogniser.unread(keys, columns)
+    for key, (place, unit) in columns.items():
+        column = list(map(dict.get, entries, itertools.repeat(keys[place])))
+        if key == ("", "voltage") and ("", "volts") not in columns:
+            key = ("", "volts")
+        if key == ROW_JOINT:
+            table.row_joints = np.array([str(cell or "") for cell in column], dtype=object)
+        elif key[1] in names.SERIES:
+            table.series[key] = cells.series(key[1], column, unit)
+        else:
+            table.add_changes(key[1], [None if cell is None else _value(key[1], cell, unit) for cell in column])
+    return [table]
 
 
-def _add_series(recording: Recording, role: str, unit: str | None, key: str, values: list[Any]) -> None:
-    if role in recording.series:
-        raise ServowarpError(f"{key!r} and another key could both be the {role}; give --column {role}=NAME")
-    dated = cells.dates(values) if role == "time" else None
-    recording.series[role] = cells.numbers(values) if dated is None else dated
-    if unit := (unit if dated is None else "s"):
-        recording.units[role] = unit
+def _header_pairs(text: str, document: dict[str, Any]) -> list[tuple[str, Any]]:
+    """The top keys with any repeats, of which `from_json` keeps only the last. The entries are not parsed again."""
+    with suppress(ValueError):
+        start = text.index("[", text.index('"entries"'))
+        return json.loads(text[: start + 1] + text[text.index("]", start) :], object_pairs_hook=list)
+    return list(document.items())
+
+
+def _stated(pairs: list[tuple[str, Any]]) -> dict[str, Stated]:
+    stated: dict[str, Stated] = {}
+    for key, value in pairs:
+        role, unit = names.role_of(key)
+        if value is not None and role in names.PER_RUN:
+            given = _value(role, value, unit)
+            if stated.setdefault(role, given) != given:
+                raise ServowarpError(f"{role} is given twice, as {stated[role].value} and as {given.value}")
+    return stated
+
+
+def _value(role: str, cell: Any, unit: str | None) -> Stated:
+    figure = cells.number(cell)
+    return Stated(figure if role in names.FIGURES and math.isfinite(figure) else str(cell), unit)
+
+
+def text_of(log: Log, stated: dict[str, Any]) -> str:
+    """A bench log in the raw format."""
+    channels = {
+        "timestamp": log.time[:, None],
+        "position": log.position,
+        "goal_position": log.target,
+        "torque_enable": log.enabled.astype(bool),
+        "input_volts": log.voltage,
+        "current_a": log.current,
+    }
+    columns = {
+        key: [None if math.isnan(value) else value for value in values[:, 0].tolist()]
+        for key, values in channels.items()
+        if values is not None
+    }
+    entries = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return json.dumps(stated | {"entries": entries}, allow_nan=False)

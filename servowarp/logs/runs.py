@@ -1,0 +1,135 @@
+"""From a file's tables to its runs: stretches with one clock, one set of figures, and a column for each joint."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from servowarp.errors import ServowarpError, suggest
+from servowarp.logs import names, units
+from servowarp.logs.table import TIME, Series, Stated, Table
+from servowarp.logs.timeline import MIN_SAMPLES
+
+_NUMBERING = ("episode", "run")
+
+
+def split_runs(tables: Sequence[Table], joints: Sequence[str] | None) -> list[Table]:
+    """A run ends where a figure or a label changes, and at a further header unless the clock runs on."""
+    runs: list[list[Table]] = []
+    from_columns: dict[str, Stated] = {}
+    for table in tables:
+        for part in _cut(_without_moving_figures(table) if joints else table, from_columns):
+            # Rows that are sorted by joint come back to each run, once for every joint.
+            earlier = runs if part.row_joints is not None and len(tables) == 1 else runs[-1:]
+            same = [run for run in earlier if run[-1].stated == part.stated]
+            if same and (len(tables) == 1 or _runs_on(same[0][-1], part)):
+                same[0].append(part)
+            else:
+                runs.append([part])
+    return [_widen(_join(parts), joints or ()) for parts in runs]
+
+
+def label_of(run: Table) -> str | None:
+    """What the file calls the run."""
+    return next((str(run.stated[role].value) for role in _NUMBERING if role in run.stated), None)
+
+
+def _without_moving_figures(table: Table) -> Table:
+    """A robot's gain may differ by joint or move all the time. Such a column does not mark runs."""
+    counts = Counter(role for stated in table.changes.values() for role in stated if role not in _NUMBERING)
+    most = 1 if table.row_joints is not None else max(1, len(table.series[TIME].values) // MIN_SAMPLES)
+    moving = [role for role, count in counts.items() if count > most]
+    changes = {
+        row: {role: stated[role] for role in stated if role not in moving} for row, stated in table.changes.items()
+    }
+    return replace(
+        table,
+        changes={row: stated for row, stated in changes.items() if stated},
+        remarks=table.remarks + [f"the {role} column changes within a run, and was not read" for role in moving],
+    )
+
+
+def _cut(table: Table, from_columns: dict[str, Stated]) -> list[Table]:
+    """The table's rows between changes. `from_columns` is what columns last stated, and is kept up to date."""
+    own = {role for stated in table.changes.values() for role in stated}
+    for role in (from_columns.keys() & table.stated.keys()) - own:
+        del from_columns[role]
+    starts, figures = [0], [dict(from_columns)]
+    for row, stated in sorted(table.changes.items()):
+        # A voltage column may be a measurement, so it starts no run.
+        if row and any(from_columns.get(role, value) != value for role, value in stated.items() if role != "voltage"):
+            starts.append(row)
+            figures.append({})
+        from_columns |= stated
+        figures[-1] = dict(from_columns)
+    ends = [*starts[1:], len(table.series[TIME].values)]
+    return [_part(table, slice(start, end), own) for start, end, own in zip(starts, ends, figures, strict=True)]
+
+
+def _part(table: Table, rows: slice, from_columns: dict[str, Stated]) -> Table:
+    stated, remarks = table.stated | from_columns, list(table.remarks)
+    for role in names.FIGURES:
+        if role in table.stated and role in from_columns:
+            title, column = table.stated[role], from_columns[role]
+            if column.unit is None and column.value == title.value:
+                stated[role] = title
+            elif not math.isclose(units.in_si(role, title), units.in_si(role, column)):
+                remarks.append(f"the {role} column differs from the {role} above the header, and was used")
+    return replace(
+        table,
+        series={key: Series(values[rows], unit) for key, (values, unit) in table.series.items()},
+        stated=stated,
+        changes={},
+        row_joints=None if table.row_joints is None else table.row_joints[rows],
+        remarks=remarks,
+    )
+
+
+def _runs_on(before: Table, after: Table) -> bool:
+    """Whether a header was only repeated, as on a new page, with the same columns and no break in time."""
+    layouts = [({key: each.unit for key, each in t.series.items()}, t.row_joints is None) for t in (before, after)]
+    if layouts[0] != layouts[1]:
+        return False
+    earlier, later = (time[np.isfinite(time)] for time in (before.series[TIME].values, after.series[TIME].values))
+    steps = np.diff(earlier)
+    steps = steps[steps != 0]
+    if not len(steps) or not len(later):
+        return True
+    step = (later[0] - earlier[-1]) * np.sign(np.median(steps))
+    return bool(0 <= step <= 10 * np.percentile(np.abs(steps), 90))
+
+
+def _join(parts: list[Table]) -> Table:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    series = {
+        key: Series(np.concatenate([part.series[key].values for part in parts]), unit)
+        for key, (_, unit) in first.series.items()
+    }
+    row_joints = [part.row_joints for part in parts if part.row_joints is not None]
+    return replace(first, series=series, row_joints=np.concatenate(row_joints) if row_joints else None)
+
+
+def _widen(run: Table, joints: Sequence[str]) -> Table:
+    """Where each row is one joint's, give every joint its own columns, empty in the rows of the others."""
+    if run.row_joints is None:
+        return run
+    by_words = {tuple(names.words(joint)): joint for joint in joints}
+    owners = {name: name if name in joints else by_words.get(tuple(names.words(name))) for name in set(run.row_joints)}
+    strangers = sorted(name for name, joint in owners.items() if name and not joint)
+    if not any(owners.values()):
+        stranger = next(iter(strangers), "")
+        raise ServowarpError(f"the robot has no actuated joint {stranger!r}; {suggest(stranger, joints)}")
+    remarks = list(run.remarks)
+    if strangers:
+        remarks.append(f"rows of {', '.join(strangers):.200} were not read: the robot has no such actuated joint")
+    series = {TIME: run.series[TIME]}
+    row_joints = np.array([owners[name] or "" for name in run.row_joints])
+    for joint, (key, (values, unit)) in itertools.product(filter(None, set(owners.values())), run.series.items()):
+        if key != TIME:
+            series[joint, key[1]] = Series(np.where(row_joints == joint, values, np.nan), unit)
+    return replace(run, series=series, row_joints=None, remarks=remarks)

@@ -1,0 +1,36 @@
+"""The same run read twice: a copy under another name, or in another format."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from servowarp.logs.log import Log
+
+# A copy may have been rounded: to 0.01°, or to 1 ms.
+ANGLE_TOLERANCE = 1e-4  # rad
+TIME_TOLERANCE = 1e-3  # s
+
+
+class Twins:
+    def __init__(self) -> None:
+        self._seen: dict[tuple, list[tuple[float, Log]]] = defaultdict(list)
+
+    def original_of(self, log: Log) -> Log | None:
+        """An earlier log with the same samples. If there is none, this one is remembered."""
+        load = log.pendulum and f"{log.pendulum.mass * log.pendulum.length:.4g}"
+        alike = self._seen[log.joints, len(log.time), log.kp, load]
+        mean = float(log.target.mean())
+        for other_mean, other in alike:
+            if abs(mean - other_mean) <= ANGLE_TOLERANCE and _same_samples(log, other):
+                return other
+        alike.append((mean, log))
+        return None
+
+
+def _same_samples(one: Log, other: Log) -> bool:
+    return (
+        np.allclose(one.position, other.position, rtol=0, atol=ANGLE_TOLERANCE, equal_nan=True)
+        and np.allclose(one.target, other.target, rtol=0, atol=ANGLE_TOLERANCE)
+        and np.allclose(one.time, other.time, rtol=0, atol=TIME_TOLERANCE)
+        and np.array_equal(one.enabled, other.enabled)
+    )
