@@ -1,12 +1,20 @@
 """Tasks on a `Sim`. Importing this registers them with Gymnasium."""
 
+from typing import TYPE_CHECKING
+
 import gymnasium
+import lazy_loader
 
 from servowarp.envs.env import Env
 from servowarp.envs.task import Buffers, EnvConfig, Task
 from servowarp.envs.tasks.velocity.config import VelocityConfig
 from servowarp.envs.vector import VectorEnv
-from servowarp.policies.policy import Policy
+
+# `Policy` was released here, and belongs to a higher layer. It is fetched on first use, by its old module's name.
+if TYPE_CHECKING:
+    from servowarp.policies.policy import Policy
+else:
+    __getattr__, _, _ = lazy_loader.attach(__name__, submod_attrs={"policy": ["Policy"]})
 
 __all__ = ["Buffers", "Env", "EnvConfig", "Policy", "Task", "VectorEnv", "VelocityConfig"]
 

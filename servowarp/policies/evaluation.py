@@ -9,8 +9,9 @@ from scipy.spatial.transform import Rotation
 from servowarp import statistics
 from servowarp.envs.env import Env
 from servowarp.envs.episodes import DIVERGED, RUNNING, TIME_OUT
-from servowarp.envs.tasks.velocity.config import Commands, VelocityConfig
+from servowarp.envs.tasks.velocity.config import VelocityConfig
 from servowarp.envs.tasks.velocity.observations import COMMAND, CONTACT, LINEAR_VELOCITY, SPIN, VELOCITY
+from servowarp.envs.tasks.velocity.settings import Commands
 from servowarp.policies.policy import Policy
 from servowarp.progress import Progress
 from servowarp.sim.config import SimConfig

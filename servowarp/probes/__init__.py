@@ -15,9 +15,9 @@ from servowarp.probes.experiments.gate.probe import Gate
 from servowarp.probes.experiments.home import Home
 from servowarp.probes.experiments.step.probe import Step
 from servowarp.probes.runner import run
-from servowarp.probes.setups import Choices
 from servowarp.results import Result
 from servowarp.sim.config import SimConfig
+from servowarp.sim.setups import Choices
 
 __all__ = ["ablation", "gate", "home", "overview", "replay", "step", "transfer"]
 

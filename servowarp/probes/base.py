@@ -1,11 +1,21 @@
-"""What every probe is: its options, and a measurement made once for each setup."""
+"""The base classes of probes. A probe is its options, and a measurement made once for each setup."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+import math
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar
 
+import numpy as np
+from pydantic import Field
+from scipy.spatial.transform import Rotation
+
+from servowarp.errors import ServowarpError
 from servowarp.progress import Progress, portion
-from servowarp.settings import Settings
+from servowarp.ranges import NonNegativeRanged, PositiveRanged, as_range
+from servowarp.settings import NonNegative, Positive, Settings
 from servowarp.sim.config import SimConfig
+from servowarp.sim.recorder import Recording, record
+from servowarp.sim.sim import Sim
+from servowarp.sim.trunk import Trunk
 
 
 class Probe(Settings):
@@ -22,3 +32,64 @@ class Probe(Settings):
 
     def measure(self, config: SimConfig, progress: Progress) -> dict[str, Any]:
         raise NotImplementedError
+
+
+class StandingProbe(Probe):
+    """A probe that sets a floating robot on its feet. Its starts and pushes depend on the seed alone."""
+
+    drop_height: NonNegativeRanged = (0.0, 0.01)
+    """m above the start pose."""
+    any_yaw: bool = True
+    push_speed: NonNegative = 0.3
+    """A push adds up to this many m/s along x and along y, either way."""
+    push_interval: PositiveRanged = (3.0, 6.0)
+    """s between pushes."""
+    fall_tilt_deg: Annotated[Positive, Field(lt=180)] = 70.0
+
+    def stand(
+        self,
+        sim: Sim,
+        duration: float,
+        targets: Callable[[int], Any],
+        readers: Mapping[str, Callable[[], np.ndarray]],
+        progress: Progress,
+        *,
+        pushed: bool,
+    ) -> Recording:
+        """Reset and record one episode. Every call has the same starts, and the same draws of the actuator."""
+        trunk = Trunk(sim)
+        sim.reset(qpos=self._starts(sim, trunk), seed=sim.config.seed)
+        return record(
+            sim,
+            duration,
+            targets,
+            readers,
+            progress,
+            has_fallen=lambda: trunk.tilt() > math.radians(self.fall_tilt_deg),
+            before_step=self._pusher(sim, trunk, duration) if pushed else lambda step: None,
+        )
+
+    def _starts(self, sim: Sim, trunk: Trunk) -> np.ndarray:
+        qpos, drop = np.tile(sim.start.qpos, (sim.worlds, 1)), as_range(self.drop_height)
+        lift, turn = sim.drive.dice.sample("start", 2).T
+        qpos[:, trunk.qpos + 2] += drop.low + (drop.high - drop.low) * lift
+        yaw = Rotation.from_rotvec(np.outer(2 * np.pi * turn * self.any_yaw, [0, 0, 1]))
+        quaternion = trunk.qpos + np.array([4, 5, 6, 3])  # SciPy keeps the scalar last
+        qpos[:, quaternion] = (yaw * Rotation.from_quat(qpos[:, quaternion])).as_quat()
+        return qpos
+
+    def _pusher(self, sim: Sim, trunk: Trunk, duration: float) -> Callable[[int], None]:
+        interval = as_range(self.push_interval)
+        if interval.low < sim.control_dt:
+            raise ServowarpError(f"push_interval must be at least one control step ({sim.control_dt:g} s)")
+        draws = sim.drive.dice.sample("push", 3 * math.ceil(duration / interval.low)).reshape(sim.worlds, -1, 3)
+        times = np.cumsum(interval.low + (interval.high - interval.low) * draws[..., 0], axis=1)
+        steps, kicks = np.round(times / sim.control_dt), self.push_speed * (2 * draws[..., 1:] - 1)
+
+        def push(step: int) -> None:
+            if (steps == step).any():
+                qvel = sim.qvel.numpy().copy()
+                qvel[:, trunk.dof : trunk.dof + 2] += (kicks * (steps == step)[..., None]).sum(axis=1)
+                sim.qvel.assign(qvel)
+
+        return push

@@ -6,12 +6,12 @@ from typing import Any
 
 from servowarp.files import naming
 from servowarp.probes.base import Probe
-from servowarp.probes.setups import Choices, make_setups, read_earlier_run
 from servowarp.progress import Progress, portion, silent
 from servowarp.results import Result
 from servowarp.settings import refuse_unknown
 from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
+from servowarp.sim.setups import Choices, make_setups, read_earlier_run
 from servowarp.sim.sim import Sim
 
 

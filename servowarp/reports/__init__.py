@@ -1,25 +1,27 @@
 """Tables, plots and HTML, drawn from results."""
 
-import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from servowarp.results import Result
+import lazy_loader
+
+from servowarp.results import Result
 
 __all__ = ["publish"]
 
-_PUBLISHERS = {
-    "compare": ("compare", "publish_comparison"),
-    "eval": ("evaluation", "publish_evaluation"),
-    "export": ("export", "publish_export"),
-    "fit": ("fit", "publish_fit"),
-    "probe": ("probes", "publish_probe"),
-    "score": ("fit", "publish_score"),
-}
+# Each command imports only its own report.
+_import, _, _ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "compare": ["publish_compare"],
+        "evaluation": ["publish_eval"],
+        "export": ["publish_export"],
+        "fit": ["publish_fit", "publish_score"],
+        "probes": ["publish_probe"],
+    },
+)
 
 
-def publish(result: "Result", out: Path | str) -> None:
+def publish(result: Result, out: Path | str) -> None:
     """Do what the experiment's command does: print its tables, and write its files into the folder `out`."""
-    module, function = _PUBLISHERS[result.experiment.split()[0]]
-    getattr(importlib.import_module(f"{__name__}.{module}"), function)(result, Path(out))
+    command = result.experiment.split()[0]
+    _import(f"publish_{command}")(result, Path(out))

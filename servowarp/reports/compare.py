@@ -15,7 +15,7 @@ from servowarp.results import Result
 _FOLDED_DEPTH, _FOLDED_KEYS = 4, 6  # the terminal folds a larger table than this, such as a servo's, into one row
 
 
-def publish_comparison(result: Result, out: Path) -> None:
+def publish_compare(result: Result, out: Path) -> None:
     sides = result.results["sides"]
     page: list[Block] = [Heading("What differs"), *_differences(result.results["differences"], list(sides))]
     page += [Note(warning, warning=True) for warning in result.results["warnings"]]

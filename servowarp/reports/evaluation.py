@@ -39,7 +39,7 @@ def row(figures: Mapping[str, Any]) -> list[str]:
     return [cell(figures, key, scale, digits) for key, _, scale, digits in _MAIN]
 
 
-def publish_evaluation(result: Result, out: Path) -> None:
+def publish_eval(result: Result, out: Path) -> None:
     ((label, setup),), options = result.config["setups"].items(), result.config["probes"]["eval"]
     figures = result.results
     asked = (

@@ -11,7 +11,7 @@ from servowarp.files import naming
 from servowarp.sim import robot
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contacts.feet import floor_geoms
-from servowarp.sim.contacts.support import surface_points
+from servowarp.sim.contacts.soles import surface_points
 
 
 @dataclass(frozen=True)

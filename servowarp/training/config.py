@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from servowarp.envs.tasks.velocity.config import Share, VelocityConfig
+from servowarp.envs.tasks.velocity.config import VelocityConfig
+from servowarp.envs.tasks.velocity.settings import Share
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import DATA, naming, read_table
 from servowarp.settings import Integer, NonNegative, Positive, Settings

@@ -9,13 +9,13 @@ from servowarp.errors import ServowarpError
 from servowarp.files import naming, read_table
 from servowarp.policies.evaluation import AHEAD, Twist, walk, walking_task
 from servowarp.policies.policy import Policy
-from servowarp.probes.setups import Choice, make_setups, read_earlier_run
-from servowarp.probes.trial import Seconds
 from servowarp.progress import Progress, silent
 from servowarp.results import Result
 from servowarp.settings import Settings
 from servowarp.sim import render
 from servowarp.sim.config import SimConfig
+from servowarp.sim.recorder import Seconds
+from servowarp.sim.setups import Choice, make_setups, read_earlier_run
 from servowarp.training.config import CONFIG, TrainConfig
 
 EPISODES = 256

@@ -13,10 +13,10 @@ from typing import Any
 from servowarp.envs.env import Env
 from servowarp.errors import ServowarpError
 from servowarp.files import make_folder, write_whole
-from servowarp.probes.setups import Choice, Choices, make_setups
 from servowarp.progress import Progress, portion, silent
 from servowarp.runtime.threads import cores
 from servowarp.sim.config import SimConfig
+from servowarp.sim.setups import Choice, Choices, make_setups
 from servowarp.training.config import TrainConfig
 
 log = logging.getLogger("servowarp")

@@ -5,13 +5,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from servowarp import statistics
-from servowarp.probes.trial import Recording, Seconds, StandingProbe, Trunk, record
+from servowarp.probes.base import StandingProbe
 from servowarp.progress import Progress, portion
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contacts.feet import Feet
-from servowarp.sim.contacts.support import Support
+from servowarp.sim.recorder import Recording, Seconds, record
 from servowarp.sim.scene import Scene, heading_frame
 from servowarp.sim.sim import Sim
+from servowarp.sim.support_polygon import SupportPolygon
+from servowarp.sim.trunk import Trunk
 
 _PLOT_POINTS = 200
 _LANDED = 0.2  # s by which the drop at the start is over
@@ -41,7 +43,7 @@ class Home(StandingProbe):
         return run.counts() | no_falls | _sag_figures(sim, run, self.duration)
 
     def _floating(self, sim: Sim, progress: Progress, pushed: bool) -> dict[str, Any]:
-        trunk, support = Trunk(sim), Support(sim)
+        trunk, support = Trunk(sim), SupportPolygon(sim)
         readers = {
             "sag": lambda: _sag(sim),
             "margin": support.margin,
@@ -73,7 +75,7 @@ class Home(StandingProbe):
         }
         return figures | {"fall_times_s": run.fall_time, "top_view": self._top_view(sim, support, run)}
 
-    def _top_view(self, sim: Sim, support: Support, run: Recording) -> dict[str, Any] | None:
+    def _top_view(self, sim: Sim, support: SupportPolygon, run: Recording) -> dict[str, Any] | None:
         """The first world from above, in its own heading: the soles at the start, and the centre of mass's path."""
         if not run.sound.any():
             return None

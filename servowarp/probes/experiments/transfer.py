@@ -13,10 +13,10 @@ from servowarp.errors import ServowarpError, suggest
 from servowarp.policies.evaluation import AHEAD, Twist, walk, walking_task
 from servowarp.policies.policy import BUNDLED_POLICIES, Policy
 from servowarp.probes.base import Probe
-from servowarp.probes.trial import Seconds
 from servowarp.progress import Progress, portion
 from servowarp.settings import Names, NonNegative, Positive
 from servowarp.sim.config import SimConfig
+from servowarp.sim.recorder import Seconds
 
 _SWEEP_SHARE = 4  # a cell of the sweep gets a quarter of the worlds
 

@@ -7,7 +7,7 @@ import warp as wp
 
 from servowarp.envs.schedule import value_at
 from servowarp.envs.task import Buffers
-from servowarp.envs.tasks.velocity.config import VelocityConfig
+from servowarp.envs.tasks.velocity.settings import VelocitySettings
 from servowarp.runtime.kernels import Floats, Floats1D, Ints, Mask, Reals, Reals1D, bind, kernel
 from servowarp.runtime.random import PER_EPISODE, PER_STEP, Counters, stream_id, stream_key, uniform
 from servowarp.sim.sim import Sim
@@ -95,7 +95,7 @@ def _tick(chosen: Mask, counters: Counters, plan: Plan, clocks: Ints, commands: 
 
 
 class Events:
-    def __init__(self, config: VelocityConfig, sim: Sim, buffers: Buffers) -> None:
+    def __init__(self, config: VelocitySettings, sim: Sim, buffers: Buffers) -> None:
         self._config, variation = config.commands, config.variation
         given, device = config.commands, sim.device
         seconds = [given.twist_seconds, given.pose_seconds, given.pose_seconds, variation.push_seconds]

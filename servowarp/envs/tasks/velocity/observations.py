@@ -7,7 +7,6 @@ import warp as wp
 
 from servowarp.actuators.base import Slot, Slots
 from servowarp.envs.task import Buffers, Mirror
-from servowarp.envs.tasks.velocity.config import Noise
 from servowarp.envs.tasks.velocity.events import centred
 from servowarp.envs.tasks.velocity.robot import (
     JOINTS,
@@ -17,6 +16,7 @@ from servowarp.envs.tasks.velocity.robot import (
     projected_gravity,
     trunk_rotation,
 )
+from servowarp.envs.tasks.velocity.settings import Noise
 from servowarp.runtime.kernels import Flags, Floats, Floats1D, Ints, Mask, Reals, bind, kernel, vector_at
 from servowarp.runtime.random import PER_EPISODE, PER_STEP, PER_WORLD, Counters, stream_id, stream_key, uniform
 from servowarp.sim.sim import Sim

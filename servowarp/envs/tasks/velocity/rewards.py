@@ -9,7 +9,6 @@ import warp as wp
 from servowarp.actuators.base import Slot
 from servowarp.envs.actions import joint_ranges
 from servowarp.envs.task import Buffers
-from servowarp.envs.tasks.velocity.config import Rewards, VelocityConfig
 from servowarp.envs.tasks.velocity.events import HEAD
 from servowarp.envs.tasks.velocity.robot import (
     HEAD_JOINTS,
@@ -20,6 +19,7 @@ from servowarp.envs.tasks.velocity.robot import (
     projected_gravity,
     trunk_rotation,
 )
+from servowarp.envs.tasks.velocity.settings import Rewards, VelocitySettings
 from servowarp.runtime.kernels import Flags, Floats, Ints, Ints1D, Mask, Reals, bind, kernel, records, vector_at
 from servowarp.sim.sim import Sim
 
@@ -193,7 +193,7 @@ def _forget(chosen: Mask, memory: Memory) -> None:
 
 
 class Scorer:
-    def __init__(self, config: VelocityConfig, sim: Sim, buffers: Buffers, layout: Any, commands: wp.array) -> None:
+    def __init__(self, config: VelocitySettings, sim: Sim, buffers: Buffers, layout: Any, commands: wp.array) -> None:
         def launch(compiled: wp.Kernel, *arguments: Any) -> Any:
             return bind(compiled, sim.worlds, *arguments, device=sim.device)
 

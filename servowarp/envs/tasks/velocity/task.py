@@ -6,8 +6,8 @@ from typing import ClassVar
 from servowarp.envs.schedule import levels, value_at
 from servowarp.envs.task import Buffers, Mirror, Task
 from servowarp.envs.tasks.velocity import observations, rewards, robot
-from servowarp.envs.tasks.velocity.config import VelocityConfig
 from servowarp.envs.tasks.velocity.events import Events
+from servowarp.envs.tasks.velocity.settings import VelocitySettings
 from servowarp.sim.sim import Sim
 
 
@@ -16,7 +16,7 @@ class VelocityTask(Task):
     reward_terms = rewards.TERMS
     failures = ("fell",)
 
-    def __init__(self, config: VelocityConfig, sim: Sim, buffers: Buffers) -> None:
+    def __init__(self, config: VelocitySettings, sim: Sim, buffers: Buffers) -> None:
         self._config, self._com_weights = config, sim.randomizer.com_weights
         self._com_sizes: list[float] = []
         layout = robot.find_layout(sim)

@@ -8,10 +8,10 @@ from servowarp.envs.env import Env
 from servowarp.errors import ServowarpError
 from servowarp.policies.evaluation import AHEAD, FirstEndings, walking_task
 from servowarp.policies.policy import Policy
-from servowarp.probes.trial import MAX_SAMPLES, Recording
 from servowarp.progress import Progress
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contacts.feet import Feet
+from servowarp.sim.recorder import MAX_SAMPLES, Recording
 
 
 class PolicyGait:

@@ -9,16 +9,17 @@ import numpy as np
 from pydantic import Field
 
 from servowarp.errors import ServowarpError
+from servowarp.probes.base import StandingProbe
 from servowarp.probes.experiments.gate.scores import Footfalls, score
-from servowarp.probes.trial import Recording, Seconds, StandingProbe, record
 from servowarp.progress import Progress, portion
 from servowarp.settings import Integer, Names, NonNegative, Positive
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contacts.feet import Feet, clearance, floor_geoms
 from servowarp.sim.contacts.sensors import GATES, frame_of, signal_reader
-from servowarp.sim.contacts.support import sole_points
+from servowarp.sim.contacts.soles import sole_points
 from servowarp.sim.engines.frames import rotation_reader
 from servowarp.sim.gait import stepping_targets
+from servowarp.sim.recorder import Recording, Seconds, record
 from servowarp.sim.scene import Scene
 from servowarp.sim.sim import Sim
 

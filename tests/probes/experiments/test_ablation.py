@@ -4,8 +4,8 @@ import pytest
 import servowarp as sw
 from servowarp import probes
 from servowarp.probes.experiments.ablation import INGREDIENTS, blend
-from servowarp.probes.setups import make_setups
 from servowarp.reports import publish
+from servowarp.sim.setups import make_setups
 from tests.robots import trajectory
 
 SIDES = make_setups(worlds=2, engine="mujoco")

@@ -7,7 +7,7 @@ import servowarp as sw
 from servowarp.envs import VelocityConfig
 from servowarp.files import DATA
 from tests.envs.helpers import QUIET, make, read, rest
-from tests.envs.reference import WEIGHTS, Reference
+from tests.envs.tasks.reference import WEIGHTS, Reference
 
 TOLERANCE = {"rtol": 2e-4, "atol": 2e-5}  # the task computes in float32
 UNVARIED = {"start_xy": 0, "start_yaw": 0, "trunk_com": 0, "head_com": 0}

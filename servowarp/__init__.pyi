@@ -1,0 +1,17 @@
+from .actuators.battery import Battery as Battery
+from .actuators.builtin.bam import Bam as Bam
+from .actuators.builtin.matched_pd import MatchedPD as MatchedPD
+from .actuators.builtin.pd import PD as PD
+from .errors import ServowarpError as ServowarpError
+from .ranges import Range as Range
+from .servos.catalogue import bundled_servos as bundled_servos
+from .servos.catalogue import load_servo as load_servo
+from .servos.servo import Servo as Servo
+from .sim.config import SimConfig as SimConfig
+from .sim.contacts.feet import Feet as Feet
+from .sim.own_loop import Servos as Servos
+from .sim.own_loop import attach as attach
+from .sim.own_loop import attach_warp as attach_warp
+from .sim.own_loop import prepare as prepare
+from .sim.randomize import Randomize as Randomize
+from .sim.sim import Sim as Sim
