@@ -1,7 +1,7 @@
 """Reading files as people save them, and writing files whole or not at all."""
 
-import codecs
 import json
+import math
 import os
 import tomllib
 from collections.abc import Iterator
@@ -9,10 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from servowarp.errors import ServowarpError
 
 DATA = Path(__file__).parent / "data"
 MAX_TEXT_BYTES = 64 * 2**20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -23,15 +26,14 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raw = path.read_bytes()
     except OSError as error:
         raise ServowarpError(f"{path}: cannot be read ({error.strerror})") from None
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if is_utf16 else ["utf-8-sig", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise ServowarpError(f"{path}: not a text file; save it as UTF-8")
+    # Scoring a text as prose refuses or garbles short and numeric files, so the scored sample is one character:
+    # UTF-8 then wins wherever it decodes. A "coding:" line is not trusted, since an editor may have saved it otherwise.
+    match = charset_normalizer.from_bytes(
+        raw, cp_isolation=_ENCODINGS, threshold=math.inf, steps=1, chunk_size=1, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in (text := str(match)):
+        raise ServowarpError(f"{path}: not a text file; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_table(path: Path) -> dict[str, Any]:

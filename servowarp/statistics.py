@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri, stdtrit
+from scipy import stats
 
-_UPPER = 0.975
+_CONFIDENCE = 0.95
 
 
 def mean(name: str, values: ArrayLike) -> dict[str, Any]:
@@ -27,19 +27,17 @@ def ratio(
     if len(counts) == 1:
         return {name: pooled, f"{name}_ci": None}
     error = (totals - pooled * counts).std(ddof=1) / (counts.mean() * np.sqrt(len(counts)))
-    reach = stdtrit(len(counts) - 1, _UPPER) * error
-    return {name: pooled, f"{name}_ci": np.clip([pooled - reach, pooled + reach], *bounds)}
+    interval = pooled + error * np.array(stats.t.interval(_CONFIDENCE, len(counts) - 1))
+    return {name: pooled, f"{name}_ci": np.clip(interval, *bounds)}
 
 
 def fraction(name: str, happened: ArrayLike) -> dict[str, Any]:
-    """The share of worlds, with Wilson's interval, which stays honest at 0 and 1."""
+    """The share of worlds, with Wilson's interval, which keeps a width at 0 and 1."""
     happened = np.asarray(happened, dtype=bool)
     if happened.size == 0:
         return {name: None, f"{name}_ci": None}
-    share, spread = happened.mean(), ndtri(_UPPER) ** 2 / happened.size
-    centre, reach = share + spread / 2, np.sqrt(spread * share * (1 - share) + spread**2 / 4)
-    ends = np.array([centre - reach, centre + reach]) / (1 + spread)
-    return {name: share, f"{name}_ci": [np.clip(ends[0], 0, share), np.clip(ends[1], share, 1)]}
+    interval = stats.binomtest(int(happened.sum()), happened.size).proportion_ci(_CONFIDENCE, method="wilson")
+    return {name: happened.mean(), f"{name}_ci": list(interval)}
 
 
 def band(values: np.ndarray) -> dict[str, np.ndarray]:

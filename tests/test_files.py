@@ -1,6 +1,8 @@
 import os
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from servowarp import ServowarpError
 from servowarp.files import read_text, write_whole
@@ -21,6 +23,29 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path, monke
 def test_text_is_read_as_it_was_meant(tmp_path, encoding):
     (tmp_path / "a").write_text("20 °C\n", encoding=encoding, newline="\r\n")
     assert read_text(tmp_path / "a") == "20 °C\n"
+
+
+@given(st.text("0123456789.,;-\t\n tq()#°µ±·ü€", max_size=40))
+@example("")
+@example("12")
+@example(" q°")
+@example("ÄÖÜ;äöü\n")
+@example("# coding: cp1252\n°")
+@example("0.1,2.25\n" * 30_000 + "# °\n")
+def test_short_and_numeric_text_is_neither_refused_nor_garbled(tmp_path_factory, text):
+    path = tmp_path_factory.mktemp("text") / "a"
+    for raw in (*map(text.encode, ["utf-8", "utf-8-sig", "utf-16", "cp1252"]), b"\xfe\xff" + text.encode("utf-16-be")):
+        path.write_bytes(raw)
+        assert read_text(path) == text
+
+
+@pytest.mark.parametrize(
+    "raw", ["t,q\n0,1\n".encode("utf-16-le"), "t,q".encode("utf-16")[:-1], b"t,q\x81", "t".encode("utf-32")]
+)
+def test_other_encodings_and_cut_off_text_are_refused(tmp_path, raw):
+    (tmp_path / "a").write_bytes(raw)
+    with pytest.raises(ServowarpError, match="save it as UTF-8"):
+        read_text(tmp_path / "a")
 
 
 def test_binary_and_oversized_files_are_refused(tmp_path):

@@ -7,16 +7,18 @@ from servowarp import statistics
 
 def test_a_mean_has_students_interval_and_leaves_nan_out():
     values = np.random.default_rng(0).normal(size=9)
-    figures = statistics.mean("x", [*values, np.nan])
-    assert figures["x"] == pytest.approx(values.mean())
-    assert tuple(figures["x_ci"]) == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
+    metrics = statistics.mean("x", [*values, np.nan])
+    assert metrics["x"] == pytest.approx(values.mean())
+    assert tuple(metrics["x_ci"]) == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
     assert statistics.mean("x", [np.nan]) == {"x": None, "x_ci": None}
 
 
 @pytest.mark.parametrize("count", [0, 5, 64])
 def test_a_fraction_has_wilsons_interval(count):
-    expected = stats.binomtest(count, 64).proportion_ci(method="wilson")
-    assert statistics.fraction("x", np.arange(64) < count)["x_ci"] == pytest.approx(list(expected))
+    """Its ends are the two shares from which the measured one is 1.96 standard errors away."""
+    spread = stats.norm.ppf(0.975) ** 2 / 64
+    ends = sorted(np.roots([1 + spread, -2 * count / 64 - spread, (count / 64) ** 2]))
+    assert statistics.fraction("x", np.arange(64) < count)["x_ci"] == pytest.approx(ends)
 
 
 def test_a_pooled_rates_interval_covers_the_truth_when_samples_cluster_by_world():

@@ -1,17 +1,18 @@
 """Watching the first world: as pictures, in a video file, or in MuJoCo's viewer."""
 
 import contextlib
-import io
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+import imageio.v2 as imageio
 import mujoco
 import numpy as np
-from PIL import Image
 
 from servowarp.errors import ServowarpError
 from servowarp.files import make_folder, write_whole
@@ -65,9 +66,11 @@ def video(sim: Sim, path: Path) -> Iterator[Watcher]:
     kind = path.suffix.lower()
     if kind not in _SIZES:
         raise ServowarpError(f"{path}: a video's name must end in {' or '.join(_SIZES)}")
+    if kind == ".mp4" and not find_spec("imageio_ffmpeg"):
+        raise ServowarpError("MP4 needs an encoder: install servowarp's `video` extra, or name a .gif")
     make_folder(path.parent)
     stride = max(1, round(_FRAME_SECONDS / sim.control_dt))
-    encoder = (_gif if kind == ".gif" else _mp4)(path, stride * sim.control_dt)
+    encoder = _encoder(path, stride * sim.control_dt)
     with contextlib.closing(Camera(sim, *_SIZES[kind])) as camera, encoder as add:
         steps = 0
 
@@ -82,31 +85,14 @@ def video(sim: Sim, path: Path) -> Iterator[Watcher]:
 
 
 @contextlib.contextmanager
-def _gif(path: Path, frame_seconds: float) -> Iterator[Callable[[np.ndarray], None]]:
-    frames: list[Image.Image] = []
-
-    def add(pixels: np.ndarray) -> None:
-        # One palette for all frames keeps the file small and the colours steady.
-        palette = frames[0] if frames else Image.fromarray(pixels).quantize(64, Image.Quantize.MAXCOVERAGE)
-        frames.append(Image.fromarray(pixels).quantize(palette=palette, dither=Image.Dither.NONE))
-
-    yield add
-    content = io.BytesIO()
-    frames[0].save(content, "GIF", save_all=True, append_images=frames[1:], duration=1000 * frame_seconds, loop=0)
-    write_whole(path, content.getvalue())
-
-
-@contextlib.contextmanager
-def _mp4(path: Path, frame_seconds: float) -> Iterator[Callable[[np.ndarray], None]]:
-    try:
-        import imageio_ffmpeg
-    except ImportError:
-        raise ServowarpError("MP4 needs an encoder: install servowarp's `video` extra, or name a .gif") from None
+def _encoder(path: Path, frame_seconds: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Gives the function that adds a frame. The file appears when the video is complete."""
+    kind = path.suffix.lower()
+    options: Any = {"duration": 1000 * frame_seconds, "loop": 0} if kind == ".gif" else {"fps": 1 / frame_seconds}
     with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder) / "draft.mp4"
-        with contextlib.closing(imageio_ffmpeg.write_frames(draft, _SIZES[".mp4"], fps=1 / frame_seconds)) as writer:
-            writer.send(None)
-            yield writer.send
+        draft = Path(folder) / f"draft{kind}"
+        with imageio.get_writer(draft, mode="I", **options) as writer:
+            yield writer.append_data
         write_whole(path, draft.read_bytes())
 
 

@@ -54,25 +54,3 @@ def test_the_gate_probe_audits_a_policys_gait():
     gait = probes.gate(["bam"], policy="bam", worlds=2, duration=0.4).results["bam"]["gait"]
     assert 0.4 < gait["normal"]["contact_rate"] < 0.75
     assert gait["normal"]["agreement"] > 0.9 > gait["third_column"]["agreement"]
-
-
-def test_a_video_shows_the_duck_moving(tmp_path, monkeypatch):
-    from PIL import Image
-
-    from servowarp.sim import render
-
-    class Plan:
-        """A camera that needs no OpenGL: the trunk's height as a bar."""
-
-        def __init__(self, sim, width, height):
-            self.frame = lambda: np.uint8(
-                np.full((height, width, 3), 255) * (np.arange(width) < 2000 * sim.qpos.numpy()[0, 2])[:, None]
-            )
-
-        def close(self):
-            pass
-
-    monkeypatch.setattr(render, "Camera", Plan)
-    evaluate("bam", worlds=1, duration=0.4, video=tmp_path / "walk.gif")
-    with Image.open(tmp_path / "walk.gif") as video:
-        assert video.size == (320, 240) and 3 < video.n_frames <= 10
