@@ -4,6 +4,8 @@ from .actuators.builtin.matched_pd import MatchedPD as MatchedPD
 from .actuators.builtin.pd import PD as PD
 from .errors import ServowarpError as ServowarpError
 from .ranges import Range as Range
+from .repeating import repeat as repeat
+from .results import Result as Result
 from .servos.catalogue import bundled_servos as bundled_servos
 from .servos.catalogue import load_servo as load_servo
 from .servos.servo import Servo as Servo

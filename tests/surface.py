@@ -11,12 +11,14 @@ from pathlib import Path
 import typer
 from pydantic import BaseModel
 
+from servowarp import results
 from servowarp.cli import app
 
 PINNED = Path(__file__).parent / "stored" / "surface.txt"
 PACKAGES = ("", ".actuators", ".envs", ".export", ".identification", ".probes", ".reports", ".training")
 MJLAB = "servowarp.integrations.mjlab"
-NAMED = ("servowarp.integrations.rsl_rl.RslRlEnv", "servowarp.results.Result")
+RESULTS = (f"servowarp.results.{name}" for name in results.__all__ if name.endswith("Result"))
+NAMED = ("servowarp.integrations.rsl_rl.RslRlEnv", *RESULTS)
 
 
 def arguments(name, function):

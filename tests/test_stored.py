@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import servowarp as sw
@@ -55,12 +56,22 @@ def test_a_probes_result_repeats_its_run():
     assert next(fall_times) == pytest.approx(next(fall_times), abs=0.04)
 
 
+def test_an_evaluations_result_repeats_its_run():
+    stored, again = sw.Result.load(STORED / "eval.json"), sw.repeat(STORED / "eval.json")
+    assert holds(again.config, stored.config) and again.survival == stored.survival == 1
+    assert again.forward_speed_mps == pytest.approx(stored.forward_speed_mps, abs=1e-3)
+
+
 def test_a_run_is_compared_exported_and_resumed(tmp_path):
     run = Path(shutil.copytree(STORED / "run", tmp_path / "run"))
     assert compare({"old": run}).results["sides"]["old"]["iterations"] == [2]
     export(run, tmp_path / "again.onnx")
     observations = np.random.default_rng(0).normal(size=(3, 61))
     np.testing.assert_allclose(Policy(tmp_path / "again.onnx")(observations), Policy(run)(observations), atol=1e-6)
+    new, old = (onnx.load(path) for path in (tmp_path / "again.onnx", run / "policy.onnx"))
+    assert (new.graph.input, new.graph.output) == (old.graph.input, old.graph.output)
+    assert (new.metadata_props, new.ir_version) == (old.metadata_props, old.ir_version)
+    assert [opset.version for opset in new.opset_import] == [13]
     config = TrainConfig.load(run / "config.json")
     assert holds(config.model_dump(mode="json"), read("run/config.json")["config"])
     assert train(config.replace(iterations=3), run, resume=True).iterations == 3

@@ -39,8 +39,9 @@ def compare(
     """Compare training runs by their TensorBoard logs, config differences first."""
     from servowarp import training
     from servowarp.cli.progress import progress_bar
-    from servowarp.files import make_folder
+    from servowarp.files import make_folder, naming
     from servowarp.reports import publish
+    from servowarp.results import CompareResult
 
     grid = given(actuators=actuator, gates=gate, seeds=seed, jobs=jobs, dask=dask)
     if not launch and (grid or changes or iterations is not None):
@@ -48,9 +49,12 @@ def compare(
     if not (sides or launch or config):
         raise ServowarpError("name the sides, as in: servowarp compare runs/pd runs/bam")
     run = training.compare
-    from servowarp.training.comparison import Comparison
+    from servowarp.training.comparison import CompareOptions
 
-    settings = Comparison.load(config) if config else Comparison()
+    settings = CompareOptions()
+    if config:
+        with naming(config):
+            settings = CompareOptions(**CompareResult.load(config).config)
     settings = settings.replace(aliases=settings.aliases | pairs("--alias", alias), **given(window=window))
     folders: dict[str, Any] = settings.sides | _labelled(sides or ())
     make_folder(out)

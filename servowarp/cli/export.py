@@ -38,16 +38,12 @@ def export(
 
 def _export_servo(options: dict[str, Any], config: Path | None, out: Path) -> None:
     from servowarp.export import export_servo
-    from servowarp.files import check_folder, read_table
+    from servowarp.files import check_folder
     from servowarp.reports import publish
-    from servowarp.results import FORMAT
+    from servowarp.results import ExportResult
 
     if config:
-        earlier = read_table(config)
-        is_ours = (earlier.get("format"), earlier.get("experiment")) == (FORMAT, "export")
-        if not (is_ours and isinstance(earlier.get("config"), dict)):
-            raise ServowarpError(f"{config}: not the result.json of an export in format {FORMAT}")
-        options = earlier["config"] | options
+        options = ExportResult.load(config).config | options
     if "servo" not in options:
         raise ServowarpError("name a servo with --servo; `servowarp servos` lists the bundled ones")
     check_folder(out)

@@ -14,7 +14,7 @@ from servowarp.actuators.builtin.bam import Bam
 from servowarp.errors import ServowarpError
 from servowarp.export.bench import Bench
 from servowarp.export.native import Kind, Native, has_dcmotor
-from servowarp.results import Result
+from servowarp.results import ExportResult
 from servowarp.servos.servo import FrictionModel, Servo
 from servowarp.settings import Positive, Settings
 
@@ -37,7 +37,7 @@ class Options(Settings):
     native: Literal["closest", "position", "dcmotor"] = "closest"
 
 
-def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> Result:
+def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> ExportResult:
     """`results["mjcf"]` is a file to `<include>`; `results["mae_rad"]` is its error on runs that were not fitted."""
     given = Options(**options)
     config = Bam(servo=servo, model=given.model, firmware_kp=given.kp).resolved(Path.cwd())  # type: ignore[arg-type]
@@ -73,7 +73,7 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
     )
     resolved = given.replace(model=figures.model, kp=kp, voltage=voltage, load=load).model_dump(mode="json")
     results = {"native": kind, "class": name, "mjcf": mjcf, "mae_rad": best["mae_rad"], "candidates": candidates}
-    return Result(
+    return ExportResult(
         "export",
         resolved | {"servo": config.model_dump(mode="json")["servo"]},
         results | _curves(test_bench, truth, positions),

@@ -1,13 +1,12 @@
 """Controlled experiments: every actuator meets the same robot, starts and pushes.
 
-Each function takes the same arguments and returns a `Result`:
+Each function takes the same arguments and returns its own subclass of `Result`:
 
 - `actuators`: registered names, TOML files or configs, as a list or as a dict by label. PD and BAM by default.
-- `config`: the common ground, as a `SimConfig`, its file, or an earlier `result.json`.
+- `config`: the shared settings, as a `SimConfig`, an earlier result, or the file of either.
 - keywords: `servo`, `progress`, any `SimConfig` field (`robot`, `worlds`, `seed`, ...), and the probe's own options.
 """
 
-from pathlib import Path
 from typing import Any
 
 from servowarp.probes.experiments.ablation import Ablation
@@ -15,51 +14,56 @@ from servowarp.probes.experiments.gate.probe import Gate
 from servowarp.probes.experiments.home import Home
 from servowarp.probes.experiments.step.probe import Step
 from servowarp.probes.runner import run
-from servowarp.results import Result
-from servowarp.sim.config import SimConfig
-from servowarp.sim.setups import Choices
+from servowarp.results import (
+    AblationResult,
+    GateResult,
+    HomeResult,
+    OverviewResult,
+    ReplayResult,
+    StepResult,
+    TransferResult,
+)
+from servowarp.sim.setups import Choices, ConfigSource
 
 __all__ = ["ablation", "gate", "home", "overview", "replay", "step", "transfer"]
 
-_Config = SimConfig | str | Path | None
 
-
-def home(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+def home(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> HomeResult:
     """Hold the start pose, with and without pushes: falls, sag, and the margin to the support polygon."""
-    return run([Home], actuators, config, **options)
+    return run(HomeResult, [Home], actuators, config, **options)
 
 
-def gate(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+def gate(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> GateResult:
     """Compare contact gates with the sole-to-floor distance, standing and stepping."""
-    return run([Gate], actuators, config, **options)
+    return run(GateResult, [Gate], actuators, config, **options)
 
 
-def step(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+def step(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> StepResult:
     """One joint's step and frequency response, and the jitter that reaches the trunk."""
-    return run([Step], actuators, config, **options)
+    return run(StepResult, [Step], actuators, config, **options)
 
 
-def ablation(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+def ablation(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> AblationResult:
     """Add each ingredient of the servo alone to PD, and leave it alone out of BAM."""
-    return run([Ablation], actuators, config, **options)
+    return run(AblationResult, [Ablation], actuators, config, **options)
 
 
-def transfer(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+def transfer(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> TransferResult:
     """Run each walking policy under each actuator, and one across battery voltage and delay."""
-    from servowarp.probes.experiments.transfer import Transfer  # with it come Gymnasium and onnxruntime
+    from servowarp.probes.experiments.transfer import Transfer  # it loads Gymnasium and onnxruntime
 
-    return run([Transfer], actuators, config, **options)
+    return run(TransferResult, [Transfer], actuators, config, **options)
 
 
-def replay(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+def replay(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> ReplayResult:
     """Replay the targets of a robot's CSV file, `log`, and compare with the positions that it measured."""
-    from servowarp.probes.experiments.replay import DEFAULT_WORLDS, Replay  # with it comes the fitter's log reading
+    from servowarp.probes.experiments.replay import DEFAULT_WORLDS, Replay  # it loads the log readers
 
     if not config:
         options.setdefault("worlds", DEFAULT_WORLDS)
-    return run([Replay], actuators, config, **options)
+    return run(ReplayResult, [Replay], actuators, config, **options)
 
 
-def overview(actuators: Choices | None = None, config: _Config = None, **options: Any) -> Result:
+def overview(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> OverviewResult:
     """`home`, `gate` (where the robot has feet) and `step`, with the results of each under its name."""
-    return run([Home, Gate, Step], actuators, config, **options)
+    return run(OverviewResult, [Home, Gate, Step], actuators, config, **options)

@@ -1,29 +1,29 @@
 """Run probes over setups, and record all that is needed to run them again."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from servowarp.files import naming
 from servowarp.probes.base import Probe
 from servowarp.progress import Progress, portion, silent
-from servowarp.results import Result
+from servowarp.results.base import R
 from servowarp.settings import refuse_unknown
 from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
-from servowarp.sim.setups import Choices, make_setups, read_earlier_run
+from servowarp.sim.setups import Choices, ConfigSource, make_setups, read_earlier_run
 from servowarp.sim.sim import Sim
 
 
 def run(
+    result_class: type[R],
     kinds: Sequence[type[Probe]],
     actuators: Choices | None = None,
-    config: SimConfig | str | Path | None = None,
+    config: ConfigSource = None,
     *,
     servo: str | None = None,
     progress: Progress = silent,
     **options: Any,
-) -> Result:
+) -> R:
     """`options` are the probes' own and `SimConfig` fields. Several probes nest their results by name."""
     own = {key for kind in kinds for key in kind.model_fields}
     refuse_unknown(options, [*own, *SimConfig.model_fields])
@@ -48,5 +48,5 @@ def run(
         "setups": {label: setup.model_dump(mode="json") for label, setup in setups.items()},
     }
     if len(kinds) > 1:
-        return Result("probe", record, results)
-    return Result(f"probe {kinds[0].name}", record, results[kinds[0].name])
+        return result_class("probe", record, results)
+    return result_class(f"probe {kinds[0].name}", record, results[kinds[0].name])

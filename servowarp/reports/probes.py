@@ -1,10 +1,21 @@
 """The report of any probe. Probe NAME is drawn by `blocks(results, options)` in `reports/NAME.py`."""
 
-import importlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from servowarp.reports import ablation, gate, home, replay, step, transfer
 from servowarp.reports.page import Block, Heading, Note, write_report
 from servowarp.results import Result
+
+_BLOCKS: dict[str, Callable[[Any, Any], list[Block]]] = {
+    "ablation": ablation.blocks,
+    "gate": gate.blocks,
+    "home": home.blocks,
+    "replay": replay.blocks,
+    "step": step.blocks,
+    "transfer": transfer.blocks,
+}
 
 
 def publish_probe(result: Result, out: Path) -> None:
@@ -19,5 +30,5 @@ def publish_probe(result: Result, out: Path) -> None:
     ]
     for name, options in result.config["probes"].items():
         results = result.results[name] if result.experiment == "probe" else result.results
-        blocks += [Heading(name), *importlib.import_module(f"servowarp.reports.{name}").blocks(results, options)]
+        blocks += [Heading(name), *_BLOCKS[name](results, options)]
     write_report(f"servowarp {result.experiment}", blocks, result, out)

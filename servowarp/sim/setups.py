@@ -8,7 +8,9 @@ from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.registry import actuator_names
 from servowarp.errors import ServowarpError
 from servowarp.files import naming, read_table
-from servowarp.results import FORMAT
+from servowarp.results import SimResult, read_config
+from servowarp.results.base import result_file
+from servowarp.results.probes import check_probe_config
 from servowarp.sim.config import SimConfig
 from servowarp.sim.engines.base import choose_engine
 
@@ -18,30 +20,31 @@ _OWN_KEYS = ("actuator", "battery")
 
 Choice = str | Path | ActuatorConfig | SimConfig | Sequence[ActuatorConfig]
 Choices = Sequence[Choice] | Mapping[str, Choice]
+ConfigSource = SimConfig | SimResult | str | Path | None
 
 
 def make_setups(
     actuators: Choices | None = None,
-    config: SimConfig | str | Path | None = None,
+    config: ConfigSource = None,
     servo: str | None = None,
     **overrides: Any,
 ) -> dict[str, SimConfig]:
     """One resolved config for each label.
 
-    An actuator is a registered name, a TOML file or a config. `config` is the common ground: a `SimConfig`,
-    its file, or an earlier `result.json`. `overrides` are `SimConfig` fields, and have the last word.
+    An actuator is a registered name, a TOML file or a config. `config` holds the shared settings: a `SimConfig`,
+    an earlier result, or the file of either. `overrides` are `SimConfig` fields, and replace all others.
     """
     earlier = read_earlier_run(config)
     if earlier:
-        with naming(str(config)):
-            saved = {
-                label: SimConfig(**table).anchored(Path(str(config)).parent)
-                for label, table in earlier["setups"].items()
-            }
+        source = result_file(config) if isinstance(config, str | Path) else None
+        folder = source.parent if source else Path.cwd()
+        with naming(source or "the result's config"):
+            saved = {label: SimConfig(**table).anchored(folder) for label, table in earlier["setups"].items()}
         base = {key: value for key, value in _given(next(iter(saved.values()))).items() if key not in _OWN_KEYS}
     else:
         saved = {}
-        base = _given(SimConfig.load(config) if isinstance(config, str | Path) else config or SimConfig())
+        shared = SimConfig.load(config) if isinstance(config, str | Path) else config
+        base = _given(shared) if isinstance(shared, SimConfig) else {}
     if not actuators and "actuator" in base:
         named = base["actuator"] if isinstance(base["actuator"], str) else None
         label = named or (Path(config).stem if isinstance(config, str | Path) else _label(base["actuator"]))
@@ -64,21 +67,19 @@ def make_setups(
     return setups
 
 
-def read_earlier_run(config: SimConfig | str | Path | None) -> dict[str, Any]:
-    """The `config` of a probe's `result.json`, given whole or alone. Empty for anything else."""
+def read_earlier_run(config: ConfigSource) -> dict[str, Any]:
+    """The `config` of a probe's result, or of a file that holds the result or its config alone. Else it is empty."""
+    if isinstance(config, SimResult):
+        return config.config
+    if config is None or isinstance(config, SimConfig):
+        return {}
     if not isinstance(config, str | Path):
+        raise ServowarpError(f"config must be a SimConfig, a probe's result or a file, not a {type(config).__name__}")
+    table = read_config(config, SimResult)
+    if "setups" not in table:
         return {}
-    table = read_table(Path(config))
-    if "results" in table:
-        if table.get("format") != FORMAT:
-            raise ServowarpError(f"{config}: result format {table.get('format')!r} is not known; upgrade servowarp")
-        table = table.get("config")  # type: ignore[assignment]
-    elif "setups" not in table:
-        return {}
-    for key in ("setups", "probes"):
-        part = table.get(key) if isinstance(table, dict) else None
-        if not (isinstance(part, dict) and part and all(isinstance(item, dict) for item in part.values())):
-            raise ServowarpError(f"{config}: not a probe's result: its config has no table of {key!r}")
+    with naming(config):
+        check_probe_config(table)
     return table
 
 
@@ -128,7 +129,7 @@ def _read_choice(choice: Choice) -> dict[str, Any]:
 
 
 def _agreed(chosen: Mapping[str, dict[str, Any]], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """What the actuators' files say of anything else holds for all, or the experiment would be confounded."""
+    """The other settings in the actuators' files. They apply to every setup, so that only the actuator varies."""
     agreed: dict[str, Any] = {}
     for label, keys in chosen.items():
         for key in keys.keys() - {*_OWN_KEYS, *overrides}:

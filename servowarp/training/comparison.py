@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from servowarp.envs.tags import ENDING_TAG, LENGTH_TAG, REWARD_TAG, TERM_TAG
 from servowarp.errors import ServowarpError
-from servowarp.files import naming, read_table
-from servowarp.results import FORMAT, Result
+from servowarp.results import CompareResult
 from servowarp.settings import Names, Positive, Settings
-from servowarp.training.config import recorded_config
 from servowarp.training.differences import differences
 from servowarp.training.log_reader import Curve, Run, find_runs, read_run
 
@@ -24,22 +22,15 @@ _HARMLESS = ("env.seed", "env.threads", "env.graph", "checkpoint_every")
 Folders = str | Path | Sequence[str | Path]
 
 
-class Comparison(Settings):
+class CompareOptions(Settings):
     sides: dict[str, Names] = Field(default_factory=dict)
     aliases: dict[str, str] = Field(default_factory=dict)
     window: Annotated[Positive, Field(le=1)] = 0.2
 
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        """From an earlier comparison's `result.json`."""
-        with naming(path):
-            record = read_table(path)
-            if record.get("experiment") != "compare" or record.get("format") != FORMAT:
-                raise ServowarpError(f"not the result.json of a comparison, in format {FORMAT}")
-            return cls(**recorded_config(record))
 
-
-def compare(sides: Mapping[str, Folders], *, aliases: Mapping[str, str] | None = None, window: float = 0.2) -> Result:
+def compare(
+    sides: Mapping[str, Folders], *, aliases: Mapping[str, str] | None = None, window: float = 0.2
+) -> CompareResult:
     """Each side is a label and its folders, which are searched for runs. `window` is the final share of iterations.
 
     `aliases` rename another trainer's tags: from a tag, or its last part, to one of our terms or endings, to
@@ -51,7 +42,7 @@ def compare(sides: Mapping[str, Folders], *, aliases: Mapping[str, str] | None =
     absolute: dict[str, Sequence[str]] = {
         label: [str(Path(folder).resolve()) for folder in given] for label, given in folders.items()
     }
-    settings = Comparison(sides=absolute, aliases=dict(aliases or {}), window=window)
+    settings = CompareOptions(sides=absolute, aliases=dict(aliases or {}), window=window)
     found = {label: _read_side(given, settings.aliases) for label, given in settings.sides.items()}
     used = {alias for runs in found.values() for run in runs for alias in run.aliases_used}
     warnings = [f"the alias {alias!r} matches no tag" for alias in settings.aliases if alias not in used]
@@ -62,7 +53,7 @@ def compare(sides: Mapping[str, Folders], *, aliases: Mapping[str, str] | None =
         "warnings": warnings + _confounds(kept, changed),
         "sides": {label: _summary(runs, settings.window) for label, runs in kept.items()},
     }
-    return Result("compare", settings.model_dump(mode="json"), results)
+    return CompareResult("compare", settings.model_dump(mode="json"), results)
 
 
 def _read_side(folders: Sequence[str], aliases: Mapping[str, str]) -> list[Run]:

@@ -10,18 +10,18 @@ from servowarp.files import naming, read_table
 from servowarp.policies.evaluation import AHEAD, Twist, walk, walking_task
 from servowarp.policies.policy import Policy
 from servowarp.progress import Progress, silent
-from servowarp.results import Result
+from servowarp.results import EvalResult
 from servowarp.settings import Settings
 from servowarp.sim import render
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Seconds
-from servowarp.sim.setups import Choice, make_setups, read_earlier_run
+from servowarp.sim.setups import Choice, ConfigSource, make_setups, read_earlier_run
 from servowarp.training.config import CONFIG, TrainConfig
 
 EPISODES = 256
 
 
-class Evaluation(Settings):
+class EvalOptions(Settings):
     policy: str = "bam"
     command: Twist | None = AHEAD
     """x and y in m/s, yaw in rad/s. None draws commands as the recipe does."""
@@ -31,14 +31,14 @@ class Evaluation(Settings):
 def evaluate(
     policy: str | Path | None = None,
     actuator: Choice | None = None,
-    config: SimConfig | str | Path | None = None,
+    config: ConfigSource = None,
     *,
     servo: str | None = None,
     video: str | Path | None = None,
     viewer: bool = False,
     progress: Progress = silent,
     **options: Any,
-) -> Result:
+) -> EvalResult:
     """One episode in each world. `options` are `command`, `duration` and `SimConfig` fields.
 
     With neither `actuator` nor `config`, a run's policy meets the robot and actuator that it was trained on.
@@ -46,7 +46,7 @@ def evaluate(
     """
     own: dict[str, Any] = {key: options.pop(key) for key in ("command", "duration") if key in options}
     own |= {} if policy is None else {"policy": str(policy)}
-    settings = Evaluation(**read_earlier_run(config).get("probes", {}).get("eval", {}) | own)
+    settings = EvalOptions(**read_earlier_run(config).get("probes", {}).get("eval", {}) | own)
     loaded = Policy(settings.policy)
     if servo is not None and actuator is None:
         actuator = "bam"
@@ -70,7 +70,7 @@ def evaluate(
         "probes": {"eval": settings.replace(policy=loaded.source).model_dump(mode="json")},
         "setups": {label: setup.model_dump(mode="json")},
     }
-    return Result("eval", record, {"policy": loaded.label, "policy_sha256": loaded.sha256} | figures)
+    return EvalResult("eval", record, {"policy": loaded.label, "policy_sha256": loaded.sha256} | figures)
 
 
 def _trained_on(policy: Policy) -> SimConfig:

@@ -1,0 +1,49 @@
+"""Run an experiment again from its result."""
+
+from pathlib import Path
+from typing import Any
+
+from servowarp import results, training
+from servowarp.progress import Progress, silent
+from servowarp.results.base import FORMAT, Result, from_table, read_config
+from servowarp.settings import refuse_unknown
+
+
+def repeat(result: Result | str | Path, /, *, progress: Progress = silent, **overrides: Any) -> Result:
+    """Repeat a result, a `result.json`, or the one in a folder, and return the new result. It writes no report.
+
+    `overrides` replace recorded settings: they are keywords of the experiment's function, or fields of its config.
+    """
+    source: Any = result
+    if isinstance(result, Result):
+        source = earlier = from_table(Result, {"format": FORMAT, **vars(result)})
+        settings = earlier.config | overrides
+    else:
+        earlier = Result.load(result)
+        settings = read_config(result, type(earlier)) | overrides
+
+    # Each experiment is imported when it is needed: together they load Warp, MuJoCo, onnxruntime and torch.
+    match earlier:
+        case results.EvalResult():
+            return training.evaluate(config=source, progress=progress, **overrides)
+        case results.SimResult():
+            from servowarp import probes
+
+            name = earlier.experiment.partition(" ")[2] or "overview"
+            return getattr(probes, name)(config=source, progress=progress, **overrides)
+        case results.CompareResult():
+            refuse_unknown(settings, ("sides", "aliases", "window"))
+            return training.compare(settings.pop("sides", {}), **settings)
+        case results.ExportResult():
+            from servowarp.export import export_servo
+
+            return export_servo(**settings)
+        case results.FitResult():
+            from servowarp.identification import FitConfig, fit
+
+            return fit(FitConfig(**settings), progress)
+        case results.ScoreResult():
+            from servowarp.identification import ScoreConfig, score
+
+            return score(ScoreConfig(**settings))
+    raise NotImplementedError(f"`repeat` has no case for {type(earlier).__name__}")
