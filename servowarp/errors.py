@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class ServowarpError(ValueError):
-    """Bad input. The message names the cause and the mend; the command line exits with status 2."""
+    """Bad input. The message names the cause and the fix; the command line exits with status 2."""
 
 
 def suggest(name: str, valid: Iterable[str], most: int = 20) -> str:

@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing files whole or not at all."""
+"""Reading text files in the common encodings, and writing files atomically."""
 
 import json
 import math
@@ -70,7 +70,7 @@ def naming(source: Path | str) -> Iterator[None]:
 
 
 def make_folder(folder: Path) -> None:
-    """Create an output folder. Call it before long work, so that a bad path costs nothing."""
+    """Create an output folder. Call it before long work, so that a bad path fails early."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,9 +1,9 @@
-"""How long work tells its caller where it is."""
+"""The callback through which long work reports its progress."""
 
 from collections.abc import Callable
 
 Progress = Callable[[str, float], None]
-"""Told what is being done, and the fraction that is done."""
+"""Called with a description of the present work, and the fraction that is done."""
 
 
 def silent(what: str, done: float) -> None:

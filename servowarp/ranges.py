@@ -16,7 +16,7 @@ class Range(Settings):
     low: Number
     high: Number
     per: Per | None = None
-    """Drawn once per world, at each reset, or at each physics step. None keeps the field's own habit."""
+    """Drawn once per world, at each reset, or at each physics step. None takes the setting's own default."""
     independent: bool = False
     """One draw for each joint (or body), instead of one for the whole world."""
     log: bool = False
@@ -40,7 +40,7 @@ class Range(Settings):
 
 
 def as_range(value: Any, per: Per | None = None) -> Range:
-    """Any spelling as a `Range`; `per` is the habit of the field that holds it."""
+    """A number, a pair or a table as a `Range`; `per` applies unless the value gives its own."""
     if isinstance(value, Mapping):
         value = Range(**value)
     if isinstance(value, Range):
@@ -55,14 +55,14 @@ def as_range(value: Any, per: Per | None = None) -> Range:
         raise ValueError(str(error).split("; high:")[0].removeprefix("low: ").removeprefix("high: ")) from None
 
 
-def _keep_spelling(value: Any) -> Any:
+def _check_ranged(value: Any) -> Any:
     checked = as_range(value)
     if isinstance(value, Mapping | Range):
         return checked
     return (checked.low, checked.high) if isinstance(value, list | tuple) else checked.low
 
 
-def _spell(value: Any) -> Any:
+def _serialize(value: Any) -> Any:
     return value.model_dump() if isinstance(value, Range) else value
 
 
@@ -78,6 +78,6 @@ def _non_negative(value: Any) -> Any:
     return value
 
 
-Ranged = Annotated[float | tuple[float, float] | Range, PlainValidator(_keep_spelling), PlainSerializer(_spell)]
+Ranged = Annotated[float | tuple[float, float] | Range, PlainValidator(_check_ranged), PlainSerializer(_serialize)]
 PositiveRanged = Annotated[Ranged, AfterValidator(_positive)]
 NonNegativeRanged = Annotated[Ranged, AfterValidator(_non_negative)]

@@ -1,4 +1,4 @@
-"""`Env`: a task on a `Sim`, with episodes that restart by themselves. It knows no task."""
+"""`Env`: a task on a `Sim`, with episodes that restart by themselves. It works with any `Task`."""
 
 from typing import Any
 

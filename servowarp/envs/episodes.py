@@ -1,4 +1,4 @@
-"""Rewards, endings and the tally of finished episodes, kept on the device."""
+"""Rewards, endings and the totals of finished episodes, kept on the device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,30 +18,30 @@ _FIRST_FAILURE = len(_OWN_ENDINGS)
 
 
 @wp.struct
-class Ledger:
+class EpisodeState:
     reward: Floats1D
     terminated: Mask
     truncated: Mask
     ending: Ints1D
     overflowed: Mask
     length: Ints1D
-    lived: Ints1D  # the same, but for a head start that a trainer may give `length`
+    steps_taken: Ints1D  # unlike `length`, which a trainer may start above 0
     term_sums: Floats
-    # Of the episodes finished since the last `take`. Each world has its own row, so sums have one order.
+    # Of the episodes finished since the last `take`. Each world has its own row, so sums repeat exactly.
     finished_sums: Floats
     finished_steps: Ints1D
     finished_counts: Ints
 
 
 @kernel
-def _judge(
-    terms: Floats, weights: Floats1D, failure: Ints1D, status: Ints1D, max_length: int, ledger: Ledger, alive: Mask
+def _close_step(
+    terms: Floats, weights: Floats1D, failure: Ints1D, status: Ints1D, max_length: int, state: EpisodeState, alive: Mask
 ) -> None:
     world = wp.tid()
     reward = float(0.0)
     for term in range(terms.shape[1]):
         reward += weights[term] * terms[world, term]
-    length = ledger.length[world] + 1
+    length = state.length[world] + 1
     ending = int(RUNNING)
     if status[world] != 0 or not wp.isfinite(reward):
         ending = DIVERGED
@@ -52,36 +52,36 @@ def _judge(
         ending = TIME_OUT
     if ending != DIVERGED:
         for term in range(terms.shape[1]):
-            ledger.term_sums[world, term] = ledger.term_sums[world, term] + weights[term] * terms[world, term]
-    ledger.reward[world] = reward
-    ledger.length[world] = length
-    ledger.lived[world] = ledger.lived[world] + 1
-    ledger.ending[world] = ending
-    ledger.overflowed[world] = (status[world] & OVERFLOWED) != 0
-    ledger.terminated[world] = ending > TIME_OUT
-    ledger.truncated[world] = ending == TIME_OUT
+            state.term_sums[world, term] = state.term_sums[world, term] + weights[term] * terms[world, term]
+    state.reward[world] = reward
+    state.length[world] = length
+    state.steps_taken[world] = state.steps_taken[world] + 1
+    state.ending[world] = ending
+    state.overflowed[world] = (status[world] & OVERFLOWED) != 0
+    state.terminated[world] = ending > TIME_OUT
+    state.truncated[world] = ending == TIME_OUT
     alive[world] = ending == RUNNING
     if ending != RUNNING:
         for term in range(terms.shape[1]):
-            ledger.finished_sums[world, term] = ledger.finished_sums[world, term] + ledger.term_sums[world, term]
-        ledger.finished_steps[world] = ledger.finished_steps[world] + ledger.lived[world]
-        ledger.finished_counts[world, ending] = ledger.finished_counts[world, ending] + 1
+            state.finished_sums[world, term] = state.finished_sums[world, term] + state.term_sums[world, term]
+        state.finished_steps[world] = state.finished_steps[world] + state.steps_taken[world]
+        state.finished_counts[world, ending] = state.finished_counts[world, ending] + 1
 
 
 @kernel
-def _begin(chosen: Mask, ledger: Ledger, action: Floats) -> None:
+def _begin(chosen: Mask, state: EpisodeState, action: Floats) -> None:
     world = wp.tid()
     if chosen[world]:
-        ledger.length[world] = 0
-        ledger.lived[world] = 0
-        for term in range(ledger.term_sums.shape[1]):
-            ledger.term_sums[world, term] = 0.0
+        state.length[world] = 0
+        state.steps_taken[world] = 0
+        for term in range(state.term_sums.shape[1]):
+            state.term_sums[world, term] = 0.0
         for joint in range(action.shape[1]):
             action[world, joint] = 0.0
 
 
 @dataclass(frozen=True)
-class Tally:
+class EpisodeTotals:
     """Totals over some finished episodes."""
 
     endings: dict[str, int]
@@ -113,32 +113,32 @@ class Episodes:
         self.terms, self.endings = tuple(terms), (*_OWN_ENDINGS, *failures)
         self.weights = wp.zeros(len(terms), dtype=wp.float32, device=device)
         """Per control step."""
-        ledger: Any = Ledger()
-        self.reward = ledger.reward = zeros(wp.float32)
-        self.terminated = ledger.terminated = zeros(wp.bool)
-        self.truncated = ledger.truncated = zeros(wp.bool)
-        self.ending = ledger.ending = zeros(wp.int32)
+        state: Any = EpisodeState()
+        self.reward = state.reward = zeros(wp.float32)
+        self.terminated = state.terminated = zeros(wp.bool)
+        self.truncated = state.truncated = zeros(wp.bool)
+        self.ending = state.ending = zeros(wp.int32)
         """An index into `endings`, or -1."""
-        self.overflowed = ledger.overflowed = zeros(wp.bool)
+        self.overflowed = state.overflowed = zeros(wp.bool)
         """True where the ending is `diverged` because contacts or constraints were dropped."""
-        self.length = ledger.length = zeros(wp.int32)
-        ledger.lived = zeros(wp.int32)
-        ledger.term_sums = zeros(wp.float32, len(terms))
-        ledger.finished_sums = zeros(wp.float32, len(terms))
-        ledger.finished_steps = zeros(wp.int32)
-        ledger.finished_counts = zeros(wp.int32, len(self.endings))
-        self._finished = ledger.finished_counts, ledger.finished_sums, ledger.finished_steps
+        self.length = state.length = zeros(wp.int32)
+        state.steps_taken = zeros(wp.int32)
+        state.term_sums = zeros(wp.float32, len(terms))
+        state.finished_sums = zeros(wp.float32, len(terms))
+        state.finished_steps = zeros(wp.int32)
+        state.finished_counts = zeros(wp.int32, len(self.endings))
+        self._finished = state.finished_counts, state.finished_sums, state.finished_steps
         judged = buffers.terms, self.weights, buffers.failure, status, max_length
-        self.judge = bind(_judge, worlds, *judged, ledger, buffers.chosen, device=device)
-        """Close the step, and choose the worlds that go on."""
-        self.begin = bind(_begin, worlds, buffers.chosen, ledger, buffers.action, device=device)
+        self.judge = bind(_close_step, worlds, *judged, state, buffers.chosen, device=device)
+        """Sum the step's reward, end episodes, and mark the worlds that go on in `chosen`."""
+        self.begin = bind(_begin, worlds, buffers.chosen, state, buffers.action, device=device)
 
-    def take(self) -> Tally:
+    def take(self) -> EpisodeTotals:
         """The episodes finished since the last call."""
         counts, sums, steps = (array.numpy().sum(axis=0, dtype=np.float64) for array in self._finished)
         for array in self._finished:
             array.zero_()
-        return Tally(
+        return EpisodeTotals(
             dict(zip(self.endings, map(int, counts), strict=True)),
             dict(zip(self.terms, sums.tolist(), strict=True)),
             int(steps),

@@ -1,4 +1,4 @@
-"""The names of logged figures, after those of rsl_rl, mjlab and Isaac Lab."""
+"""The names of logged metrics, after those of rsl_rl, mjlab and Isaac Lab."""
 
 REWARD_TAG = "Training/mean_reward"
 LENGTH_TAG = "Training/mean_episode_length"

@@ -1,4 +1,4 @@
-"""Fit each native actuator to the full servo on one bench, and measure the best on another."""
+"""Fit each native actuator to the full servo on one set of pendulums, and measure the best on another."""
 
 import re
 from collections.abc import Callable
@@ -12,19 +12,19 @@ from scipy.optimize import least_squares
 
 from servowarp.actuators.builtin.bam import Bam
 from servowarp.errors import ServowarpError
-from servowarp.export.bench import Bench
 from servowarp.export.native import Kind, Native, has_dcmotor
+from servowarp.export.pendulums import Pendulums
 from servowarp.results import ExportResult
 from servowarp.servos.servo import FrictionModel, Servo
 from servowarp.settings import Positive, Settings
 
 USUAL_LOAD = 0.3  # of the stall torque
 _FIT_LOADS, _TEST_LOADS = (0.1, 0.5, 1.0), (0.2, 0.6, 0.9)  # of the heaviest
-_WORTH_SWITCHING = 0.9  # `position` runs everywhere, so `dcmotor` has to be clearly closer
+_DCMOTOR_ERROR_RATIO = 0.9  # `position` runs everywhere, so `dcmotor` has to be clearly closer
 _PLOT_POINTS = 300
 
 
-class Options(Settings):
+class ExportOptions(Settings):
     model: FrictionModel | None = None
     kp: Positive | None = None
     """In the firmware's own units. None takes the usual one."""
@@ -39,62 +39,66 @@ class Options(Settings):
 
 def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> ExportResult:
     """`results["mjcf"]` is a file to `<include>`; `results["mae_rad"]` is its error on runs that were not fitted."""
-    given = Options(**options)
+    given = ExportOptions(**options)
     config = Bam(servo=servo, model=given.model, firmware_kp=given.kp).resolved(Path.cwd())  # type: ignore[arg-type]
     try:
-        figures, kp = config.load()
+        loaded, kp = config.load()
     except ServowarpError as error:
         raise ServowarpError(str(error).replace("`firmware_kp` in its config", "--kp")) from None
-    voltage = given.voltage or figures.firmware.voltage
-    load = given.load or USUAL_LOAD * figures.stall_torque(voltage)
+    voltage = given.voltage or loaded.firmware.voltage
+    load = given.load or USUAL_LOAD * loaded.stall_torque(voltage)
     if given.native == "dcmotor" and not has_dcmotor():
         raise ServowarpError(f"MuJoCo {mujoco.__version__} has no dcmotor with a `pos` input; use --native position")
     kinds: list[Kind] = ["position", "dcmotor"] if has_dcmotor() else ["position"]
     kinds = [kind for kind in kinds if given.native in (kind, "closest")]
 
-    fit_bench, test_bench = (
-        Bench([share * load for share in shares], given.timestep, seed)
+    fit_set, test_set = (
+        Pendulums([share * load for share in shares], given.timestep, seed)
         for seed, shares in enumerate((_FIT_LOADS, _TEST_LOADS))
     )
-    wanted, truth = fit_bench.full(config, voltage), test_bench.full(config, voltage)
-    natives = {kind: Native(kind, figures, kp, voltage, given.timestep) for kind in kinds}
-    candidates = {kind: _try(native, fit_bench, wanted, test_bench, truth) for kind, native in natives.items()}
-    kind = min(kinds, key=lambda k: candidates[k]["fit_mae_rad"] * (_WORTH_SWITCHING if k == "position" else 1))
+    fit_truth, test_truth = fit_set.full(config, voltage), test_set.full(config, voltage)
+    natives = {kind: Native(kind, loaded, kp, voltage, given.timestep) for kind in kinds}
+    candidates = {
+        kind: _fit_and_test(native, fit_set, fit_truth, test_set, test_truth) for kind, native in natives.items()
+    }
+    kind = min(kinds, key=lambda k: candidates[k]["fit_mae_rad"] * (_DCMOTOR_ERROR_RATIO if k == "position" else 1))
 
-    best, name = candidates[kind], re.sub(r"\W+", "_", figures.actuator)
-    positions = test_bench.native(natives[kind].mjcf(best["figures"], "servo"), kind)
+    best, name = candidates[kind], re.sub(r"\W+", "_", loaded.actuator)
+    positions = test_set.native(natives[kind].mjcf(best["figures"], "servo"), kind)
     mjcf = (
-        f"<!-- {name} {figures.model} at firmware gain {kp:g} and {voltage:g} V, for implicitfast at "
+        f"<!-- {name} {loaded.model} at firmware gain {kp:g} and {voltage:g} V, for implicitfast at "
         f"{given.timestep:g} s and loads up to {load:.3g} Nm.\n"
         f"     Mean error against servowarp's full model: {np.degrees(best['mae_rad']):.2f} degrees, "
         f"in MuJoCo {mujoco.__version__}.\n"
         f'     Include this, then write <joint class="{name}" .../> and <{kind} class="{name}" joint="..."/>. -->\n'
         f"<mujoco>\n  {natives[kind].mjcf(best['figures'], name)}\n</mujoco>\n"
     )
-    resolved = given.replace(model=figures.model, kp=kp, voltage=voltage, load=load).model_dump(mode="json")
+    resolved = given.replace(model=loaded.model, kp=kp, voltage=voltage, load=load).model_dump(mode="json")
     results = {"native": kind, "class": name, "mjcf": mjcf, "mae_rad": best["mae_rad"], "candidates": candidates}
     return ExportResult(
         "export",
         resolved | {"servo": config.model_dump(mode="json")["servo"]},
-        results | _curves(test_bench, truth, positions),
+        results | _curves(test_set, test_truth, positions),
     )
 
 
-def _try(native: Native, fit_bench: Bench, wanted: np.ndarray, test_bench: Bench, truth: np.ndarray) -> dict[str, Any]:
-    def error(figures: dict[str, float], bench: Bench = fit_bench, full: np.ndarray = wanted) -> np.ndarray:
-        return bench.native(native.mjcf(figures, "servo"), native.kind) - full
+def _fit_and_test(
+    native: Native, fit_set: Pendulums, fit_truth: np.ndarray, test_set: Pendulums, test_truth: np.ndarray
+) -> dict[str, Any]:
+    def error(parameters: dict[str, float], pendulums: Pendulums = fit_set, full: np.ndarray = fit_truth) -> np.ndarray:
+        return pendulums.native(native.mjcf(parameters, "servo"), native.kind) - full
 
     fitted = _fit(native.derived(), error)
     return {
-        "figures": fitted,
+        "figures": fitted,  # the parameters; this is their key in result.json
         "fit_mae_rad": np.abs(error(fitted)).mean(),
-        "mae_rad": np.abs(error(fitted, test_bench, truth)).mean(),
-        "unfitted_mae_rad": np.abs(error(native.derived(), test_bench, truth)).mean(),
+        "mae_rad": np.abs(error(fitted, test_set, test_truth)).mean(),
+        "unfitted_mae_rad": np.abs(error(native.derived(), test_set, test_truth)).mean(),
     }
 
 
 def _fit(start: dict[str, float], error: Callable[[dict[str, float]], np.ndarray]) -> dict[str, float]:
-    """Each figure may move by a factor of 20, towards the least absolute error."""
+    """Each parameter may move by a factor of 20, towards the least absolute error."""
 
     def scaled(logs: np.ndarray) -> dict[str, float]:
         return {name: value * float(np.exp(log - 3)) for (name, value), log in zip(start.items(), logs, strict=True)}
@@ -110,15 +114,15 @@ def _fit(start: dict[str, float], error: Callable[[dict[str, float]], np.ndarray
         ftol=3e-3,
         max_nfev=15,
     )
-    return min((start, scaled(found.x)), key=lambda figures: np.abs(error(figures)).mean())
+    return min((start, scaled(found.x)), key=lambda parameters: np.abs(error(parameters)).mean())
 
 
-def _curves(bench: Bench, full: np.ndarray, native: np.ndarray) -> dict[str, Any]:
-    every, errors = max(1, len(bench.time) // _PLOT_POINTS), np.abs(native - full)
-    curves = {"target_rad": bench.targets, "full_rad": full, "native_rad": native}
+def _curves(pendulums: Pendulums, full: np.ndarray, native: np.ndarray) -> dict[str, Any]:
+    every, errors = max(1, len(pendulums.time) // _PLOT_POINTS), np.abs(native - full)
+    curves = {"target_rad": pendulums.targets, "full_rad": full, "native_rad": native}
     runs = [
         {"load_nm": load, "motion": motion, "mae_rad": errors[:, run].mean(), "max_rad": errors[:, run].max()}
         | {name: values[::every, run].round(5) for name, values in curves.items()}
-        for run, (load, motion) in enumerate(bench.runs)
+        for run, (load, motion) in enumerate(pendulums.runs)
     ]
-    return {"max_rad": errors.max(), "time_s": bench.time[::every].round(5), "runs": runs}
+    return {"max_rad": errors.max(), "time_s": pendulums.time[::every].round(5), "runs": runs}

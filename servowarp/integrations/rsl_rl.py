@@ -1,4 +1,4 @@
-"""An `Env` as rsl_rl's runners want it."""
+"""An `Env` behind rsl_rl's `VecEnv` interface."""
 
 from typing import Any
 
@@ -52,8 +52,8 @@ class RslRlEnv(VecEnv):
     def step(self, actions: torch.Tensor) -> tuple[TensorDict, torch.Tensor, torch.Tensor, dict[str, Any]]:
         self.env.step(actions)
         extras: dict[str, Any] = {"time_outs": self._truncated.clone(), "final_obs": self._final}
-        if self._log_episodes and (tally := self.env.episodes.take()).episodes:
-            extras["log"] = tally.scalars(self.env.config.episode_seconds)
+        if self._log_episodes and (totals := self.env.episodes.take()).episodes:
+            extras["log"] = totals.scalars(self.env.config.episode_seconds)
         return self.get_observations(), self._reward.clone(), self._terminated | self._truncated, extras
 
     def with_mirror(self, name: str, values: torch.Tensor) -> torch.Tensor:

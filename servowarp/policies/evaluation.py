@@ -42,15 +42,16 @@ class FirstEndings:
         return self.codes == RUNNING
 
     @property
-    def sound(self) -> np.ndarray:
+    def valid(self) -> np.ndarray:
         return self.codes != DIVERGED
 
-    def trouble(self) -> dict[str, int]:
-        return {"diverged": int((~self.sound & ~self._overflowed).sum()), "overflowed": int(self._overflowed.sum())}
+    def trouble(self) -> dict[str, np.ndarray]:
+        """Masks of the worlds that are not valid, by the cause."""
+        return {"diverged": ~self.valid & ~self._overflowed, "overflowed": self._overflowed}
 
 
 def walk(env: Env, policy: Policy, progress: Progress, watch: Callable[[], bool] = lambda: True) -> dict[str, Any]:
-    """Figures over the time that worlds were upright, with intervals over worlds. Troubled worlds are left out."""
+    """Metrics over the time that worlds were upright, with intervals over worlds. Invalid worlds are left out."""
     running, endings = np.ones(env.worlds, dtype=bool), FirstEndings(env)
     steps, returns, strides = np.zeros(env.worlds), np.zeros(env.worlds), _Strides(env)
     totals = {name: np.zeros(env.worlds) for name in _sample(env)}
@@ -69,25 +70,25 @@ def walk(env: Env, policy: Policy, progress: Progress, watch: Callable[[], bool]
         if not watch() or not running.any():
             break
 
-    sound, dt = endings.sound, env.sim.control_dt
-    figures = {"worlds": sound.sum()} | endings.trouble()
-    figures |= statistics.fraction("survival", np.isin(endings.codes, (RUNNING, TIME_OUT))[sound])
-    figures |= statistics.mean("upright_s", steps[sound] * dt) | statistics.mean("return", returns[sound])
+    valid, dt = endings.valid, env.sim.control_dt
+    metrics = {"worlds": valid.sum()} | {kind: worlds.sum() for kind, worlds in endings.trouble().items()}
+    metrics |= statistics.fraction("survival", np.isin(endings.codes, (RUNNING, TIME_OUT))[valid])
+    metrics |= statistics.mean("upright_s", steps[valid] * dt) | statistics.mean("return", returns[valid])
     for name, total in totals.items():
         bounds = (0, 1) if name.endswith("_fraction") else (-np.inf, np.inf)
-        figures |= statistics.ratio(name, total[sound], samples[sound], bounds)
+        metrics |= statistics.ratio(name, total[valid], samples[valid], bounds)
     if not totals["battery_power_w"].any():  # an ideal actuator has no battery
-        figures |= {"battery_power_w": None, "battery_power_w_ci": None}
-    figures |= statistics.ratio("steps_per_s", strides.landings[sound], samples[sound] * dt)
-    return figures | statistics.ratio("alternating_fraction", strides.alternating[sound], strides.later[sound], (0, 1))
+        metrics |= {"battery_power_w": None, "battery_power_w_ci": None}
+    metrics |= statistics.ratio("steps_per_s", strides.landings[valid], samples[valid] * dt)
+    return metrics | statistics.ratio("alternating_fraction", strides.alternating[valid], strides.later[valid], (0, 1))
 
 
 def _sample(env: Env) -> dict[str, np.ndarray]:
     state, readouts = env.observations["critic"].numpy().astype(float), env.sim.readouts
     velocity, command = state[:, LINEAR_VELOCITY : LINEAR_VELOCITY + 3], state[:, COMMAND : COMMAND + 3]
     # Along the floor, so that a trunk that leans as it drops gains nothing by it.
-    nose = Rotation.from_quat(env.sim.qpos.numpy()[:, [4, 5, 6, 3]]).apply([1, 0, 0])[:, :2]
-    ahead = (nose * env.sim.qvel.numpy()[:, :2]).sum(axis=1) / np.maximum(np.linalg.norm(nose, axis=1), 1e-9)
+    heading = Rotation.from_quat(env.sim.qpos.numpy()[:, [4, 5, 6, 3]]).apply([1, 0, 0])[:, :2]
+    ahead = (heading * env.sim.qvel.numpy()[:, :2]).sum(axis=1) / np.maximum(np.linalg.norm(heading, axis=1), 1e-9)
     torque = readouts.torque.numpy()
     drawn = readouts.voltage.numpy() * readouts.duty.numpy() * readouts.current.numpy()
     return {

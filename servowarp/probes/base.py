@@ -13,7 +13,7 @@ from servowarp.progress import Progress, portion
 from servowarp.ranges import NonNegativeRanged, PositiveRanged, as_range
 from servowarp.settings import NonNegative, Positive, Settings
 from servowarp.sim.config import SimConfig
-from servowarp.sim.recorder import Recording, record
+from servowarp.sim.recorder import Readers, Trace, record
 from servowarp.sim.sim import Sim
 from servowarp.sim.trunk import Trunk
 
@@ -51,11 +51,11 @@ class StandingProbe(Probe):
         sim: Sim,
         duration: float,
         targets: Callable[[int], Any],
-        readers: Mapping[str, Callable[[], np.ndarray]],
+        readers: Readers,
         progress: Progress,
         *,
         pushed: bool,
-    ) -> Recording:
+    ) -> Trace:
         """Reset and record one episode. Every call has the same starts, and the same draws of the actuator."""
         trunk = Trunk(sim)
         sim.reset(qpos=self._starts(sim, trunk), seed=sim.config.seed)

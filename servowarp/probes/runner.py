@@ -34,7 +34,7 @@ def run(
         with naming(f"probe {kind.name}"):
             given = {key: value for key, value in options.items() if key in kind.model_fields}
             probes.append(kind(**earlier.get(kind.name, {}) | given))
-    for setup in setups.values():  # so that a mistake in the last setup does not cost the first one's run
+    for setup in setups.values():  # check every setup before any of them runs
         Sim(setup.replace(worlds=1, feet=None))
 
     if len(probes) > 1 and not Scene.of(next(iter(setups.values()))).floats:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from servowarp.reports import step
-from servowarp.reports.figures import DEGREES, cell, floats, trouble_notes
+from servowarp.reports.metrics import DEGREES, cell, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, plot
 
@@ -15,12 +15,12 @@ _HOME = {
     "mean_fall_time_s": ("Time to fall, s", 1, 2),
     "worst_sag_rad": ("Worst sag, °", DEGREES, 1),
 }
-_STEP = {name: style for name, style in step.FIGURES.items() if name != "joint_jitter_radps"}
+_STEP = {name: style for name, style in step.METRICS.items() if name != "joint_jitter_radps"}
 
 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     variants = dict(sorted(results.items(), key=lambda item: not item[0].startswith("pd")))
-    page: list[Block] = [note for label, figures in variants.items() for note in trouble_notes(label, figures)]
+    page: list[Block] = [note for label, metrics in variants.items() for note in trouble_notes(label, metrics)]
     page.append(
         Note(
             "pd+x is the PD with that ingredient alone, and bam-x is BAM without it. motor is the voltage and current "
@@ -33,11 +33,11 @@ def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
             [
                 label,
                 *(
-                    "* " * (name in figures["changed"]) + cell(figures, name, *style[1:])
+                    "* " * (name in metrics["changed"]) + cell(metrics, name, *style[1:])
                     for name, style in styles.items()
                 ),
             ]
-            for label, figures in variants.items()
+            for label, metrics in variants.items()
         ]
         page.append(Table(f"{title} (* changed)", ["Variant", *(style[0] for style in styles.values())], rows))
 
@@ -52,10 +52,10 @@ def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
         sharey=True,
     ) as panels:
         for axes, (name, (title, scale, _)) in zip(panels, styles.items(), strict=False):
-            for row, (label, figures) in enumerate(variants.items()):
-                value = floats([figures[name]]) * scale
-                reach = np.abs(floats(figures[f"{name}_ci"] or [np.nan] * 2)[:, None] * scale - value)
-                notable = figures["base"] is None or name in figures["changed"]
+            for row, (label, metrics) in enumerate(variants.items()):
+                value = floats([metrics[name]]) * scale
+                reach = np.abs(floats(metrics[f"{name}_ci"] or [np.nan] * 2)[:, None] * scale - value)
+                notable = metrics["base"] is None or name in metrics["changed"]
                 axes.barh(-row, value, xerr=reach, color=colour(label.startswith("bam")), alpha=1 if notable else 0.3)
             axes.set_title(title)
         panels[0].set_yticks([-row for row in range(len(variants))], list(variants))

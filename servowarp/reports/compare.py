@@ -77,11 +77,11 @@ def _differences(changed: Mapping[str, Mapping[str, list[Any]]], labels: Sequenc
     return tables
 
 
-def _cell(figure: Mapping[str, Any] | None, digits: int, scale: float = 1.0) -> str:
-    if figure is None or figure["mean"] is None:
+def _cell(metric: Mapping[str, Any] | None, digits: int, scale: float = 1.0) -> str:
+    if metric is None or metric["mean"] is None:
         return "-"
-    spread = "" if figure["std"] is None else f" ± {scale * figure['std']:.{digits}f}"
-    return f"{scale * figure['mean']:z.{digits}f}{spread}"
+    spread = "" if metric["std"] is None else f" ± {scale * metric['std']:.{digits}f}"
+    return f"{scale * metric['mean']:z.{digits}f}{spread}"
 
 
 def _rows(sides: Mapping[str, Any], group: str, title: str, digits: int, scale: float = 1.0) -> list[list[str]]:

@@ -1,14 +1,14 @@
-"""The report of `servowarp eval`, and the figures of a walk as table cells."""
+"""The report of `servowarp eval`, and the metrics of a walk as table cells."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from servowarp.reports.figures import cell, trouble_notes
+from servowarp.reports.metrics import cell, trouble_notes
 from servowarp.reports.page import Table, write_report
 from servowarp.results import Result
 
-# Each figure: its key, a heading, a scale and its digits.
+# Each metric: its key, a heading, a scale and its digits.
 _MAIN = (
     ("survival", "Upright, %", 100, 0),
     ("upright_s", "For, s", 1, 1),
@@ -29,25 +29,25 @@ _MORE = (
 COLUMNS = [heading for _, heading, _, _ in _MAIN]
 METHOD = (
     "One episode a world, with the recipe's noise, pushes and first-stage randomisation. All but the first two "
-    "figures cover the time before a fall. The error is the distance between the trunk's velocity and the command at "
+    "metrics cover the time before a fall. The error is the distance between the trunk's velocity and the command at "
     "each instant, so a waddle's sway counts. Saturated is the share of joints at a torque, current or PWM limit. "
     "Shaft power sums |torque × speed|. Intervals are 95%, over worlds."
 )
 
 
-def row(figures: Mapping[str, Any]) -> list[str]:
-    return [cell(figures, key, scale, digits) for key, _, scale, digits in _MAIN]
+def row(metrics: Mapping[str, Any]) -> list[str]:
+    return [cell(metrics, key, scale, digits) for key, _, scale, digits in _MAIN]
 
 
 def publish_eval(result: Result, out: Path) -> None:
     ((label, setup),), options = result.config["setups"].items(), result.config["probes"]["eval"]
-    figures = result.results
+    metrics = result.results
     asked = (
         "drawn commands" if options["command"] is None else "({:g}, {:g}) m/s, {:g} rad/s".format(*options["command"])
     )
     title = (
-        f"Policy {figures['policy']} under {label}: {setup['worlds']} episodes of {options['duration']:g} s, {asked}"
+        f"Policy {metrics['policy']} under {label}: {setup['worlds']} episodes of {options['duration']:g} s, {asked}"
     )
-    rows = [[heading, cell(figures, key, scale, digits)] for key, heading, scale, digits in _MAIN + _MORE]
-    blocks = [*trouble_notes(label, figures), Table(title, ["Figure", "Value"], rows, METHOD)]
+    rows = [[heading, cell(metrics, key, scale, digits)] for key, heading, scale, digits in _MAIN + _MORE]
+    blocks = [*trouble_notes(label, metrics), Table(title, ["Metric", "Value"], rows, METHOD)]
     write_report("servowarp eval", blocks, result, out)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from servowarp.files import write_whole
-from servowarp.reports.figures import DEGREES, cell, floats
+from servowarp.reports.metrics import DEGREES, cell, floats
 from servowarp.reports.page import Block, Note, Table, write_report
 from servowarp.reports.plots import plot
 from servowarp.results import Result

@@ -2,39 +2,39 @@
 
 from typing import Any
 
-from servowarp.reports.figures import cell, floats, trouble_notes
+from servowarp.reports.metrics import cell, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, plot
 from servowarp.sim.contacts.sensors import GATES
 
 _ENOUGH_TOUCHDOWNS = 10
-Runs = list[tuple[str, str, Any]]
+Trials = list[tuple[str, str, Any]]
 
 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
-    runs = [(label, name, figures) for label, both in results.items() for name, figures in both.items()]
+    trials = [(label, name, metrics) for label, both in results.items() for name, metrics in both.items()]
     page: list[Block] = []
-    for label, name, figures in runs:
-        page += trouble_notes(f"{label}, {name}", figures)
-        fewest = figures["truth"]["fewest_touchdowns"] or 0
+    for label, name, metrics in trials:
+        page += trouble_notes(f"{label}, {name}", metrics)
+        fewest = metrics["truth"]["fewest_touchdowns"] or 0
         if name == "gait" and fewest < _ENOUGH_TOUCHDOWNS:
             page.append(
                 Note(f"{label}: a foot touched down only {fewest} times, too few to judge a gate by.", warning=True)
             )
-    page += [_rates_table(runs), _errors_table(runs)]
+    page += [_rates_table(trials), _errors_table(trials)]
     _plot_traces(page, {label: both["gait"]["trace"] for label, both in results.items() if "trace" in both["gait"]})
-    return [*page, _steps_table(runs), _sensors_table(runs)]
+    return [*page, _steps_table(trials), _sensors_table(trials)]
 
 
-def _rates_table(runs: Runs) -> Table:
+def _rates_table(trials: Trials) -> Table:
     rows = []
-    for label, name, figures in runs:
+    for label, name, metrics in trials:
         for gate in ("truth", *GATES):
             first = gate == "truth"
             lead = [label, name] if first else ["", ""]
-            agreement = "" if first else cell(figures[gate], "agreement", 100)
+            agreement = "" if first else cell(metrics[gate], "agreement", 100)
             rows.append(
-                [*lead, gate, cell(figures[gate], "contact_rate", 100), agreement, f"{figures['samples']:,}" * first]
+                [*lead, gate, cell(metrics[gate], "contact_rate", 100), agreement, f"{metrics['samples']:,}" * first]
             )
     return Table(
         "Contact gates against the sole-to-floor distance",
@@ -45,11 +45,11 @@ def _rates_table(runs: Runs) -> Table:
     )
 
 
-def _errors_table(runs: Runs) -> Table:
+def _errors_table(trials: Trials) -> Table:
     errors = ("air_time_error_s", "swing_height_error_m", "slip_error_mps")
     rows = [
-        [label, name, gate, *(cell(figures[gate], error, 1000) for error in errors)]
-        for label, name, figures in runs
+        [label, name, gate, *(cell(metrics[gate], error, 1000) for error in errors)]
+        for label, name, metrics in trials
         for gate in GATES
     ]
     columns = ["Actuator", "Trial", "Gate", "Air time, ms", "Swing height, mm", "Slip, mm/s"]
@@ -57,11 +57,11 @@ def _errors_table(runs: Runs) -> Table:
     return Table("The error that each gate causes", columns, rows, caption, labels=3, in_terminal=False)
 
 
-def _steps_table(runs: Runs) -> Table:
+def _steps_table(trials: Trials) -> Table:
     shown = (("touchdowns_per_foot", 1), ("air_time_s", 1000), ("swing_height_m", 1000), ("slip_mps", 1000))
     rows = [
-        [label, gate, *(cell(figures[gate], *figure) for figure in shown)]
-        for label, name, figures in runs
+        [label, gate, *(cell(metrics[gate], *style) for style in shown)]
+        for label, name, metrics in trials
         if name == "gait"
         for gate in ("truth", *GATES)
     ]
@@ -69,11 +69,11 @@ def _steps_table(runs: Runs) -> Table:
     return Table("The gait as each gate sees it", columns, rows, labels=2, in_terminal=False)
 
 
-def _sensors_table(runs: Runs) -> Table:
+def _sensors_table(trials: Trials) -> Table:
     rows = [
         [label, name, sensor, audit["foot"], audit["frame"], *(cell(audit["agreement"], gate, 100) for gate in GATES)]
-        for label, name, figures in runs
-        for sensor, audit in figures["sensors"].items()
+        for label, name, metrics in trials
+        for sensor, audit in metrics["sensors"].items()
     ]
     caption = (
         "In the contact frame the normal is the first column and the third is a tangent. In the world frame the "

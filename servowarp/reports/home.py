@@ -4,26 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.reports.figures import DEGREES, cell, draw_band, floats, trouble_notes
+from servowarp.reports.metrics import DEGREES, cell, draw_band, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, in_legend, plot
 
 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
-    runs = [(label, name, figures) for label, both in results.items() for name, figures in both.items()]
+    trials = [(label, name, metrics) for label, both in results.items() for name, metrics in both.items()]
     still = {label: both["still"] for label, both in results.items()}
-    fixed = runs[0][2]["fixed_base"]
-    page: list[Block] = [note for label, name, figures in runs for note in trouble_notes(f"{label}, {name}", figures)]
+    fixed = trials[0][2]["fixed_base"]
+    page: list[Block] = [note for label, name, metrics in trials for note in trouble_notes(f"{label}, {name}", metrics)]
     if not fixed:
-        if runs[0][2]["floor_added"]:
+        if trials[0][2]["floor_added"]:
             page.append(Note("The model has no floor, so a plane was put under the robot's feet.", warning=True))
-        page += [_falls_table(runs, options), *_verdicts(still, options)]
+        page += [_falls_table(trials, options), *_verdicts(still, options)]
         _plot_balance(page, results)
         _plot_top_view(page, still)
     when = "at the end" if fixed else f"at {options['sag_time']:g} s, or just before an earlier fall"
-    joints = list(runs[0][2]["joints"])
+    joints = list(trials[0][2]["joints"])
     rows = [
-        [joint, *(cell(run["joints"].get(joint, {}), "sag_rad", DEGREES, 2) for run in still.values())]
+        [joint, *(cell(trial["joints"].get(joint, {}), "sag_rad", DEGREES, 2) for trial in still.values())]
         for joint in joints
     ]
     page.append(Table(f"Sag per joint in degrees, {when}", ["Joint", *still], rows, in_terminal=fixed))
@@ -31,21 +31,21 @@ def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     return page
 
 
-def _worst_joint(figures: dict[str, Any]) -> str:
-    return max(figures["joints"], key=lambda joint: figures["joints"][joint]["sag_rad"] or 0.0)
+def _worst_joint(metrics: dict[str, Any]) -> str:
+    return max(metrics["joints"], key=lambda joint: metrics["joints"][joint]["sag_rad"] or 0.0)
 
 
-def _falls_table(runs: list[tuple[str, str, Any]], options: dict[str, Any]) -> Table:
+def _falls_table(trials: list[tuple[str, str, Any]], options: dict[str, Any]) -> Table:
     rows = [
         [
             label,
             name,
-            cell(figures, "fall_fraction", 100, 0),
-            cell(figures, "mean_fall_time_s", digits=2),
-            cell(figures, "least_margin_m", 1000),
-            cell(figures["joints"][_worst_joint(figures)], "sag_rad", DEGREES),
+            cell(metrics, "fall_fraction", 100, 0),
+            cell(metrics, "mean_fall_time_s", digits=2),
+            cell(metrics, "least_margin_m", 1000),
+            cell(metrics["joints"][_worst_joint(metrics)], "sag_rad", DEGREES),
         ]
-        for label, name, figures in runs
+        for label, name, metrics in trials
     ]
     return Table(
         f"Holding the start pose for {options['duration']:g} s",
@@ -53,30 +53,30 @@ def _falls_table(runs: list[tuple[str, str, Any]], options: dict[str, Any]) -> T
         rows,
         f"A fall is a tilt past {options['fall_tilt_deg']:g}°. The margin is the distance from the centre of mass to "
         "the edge of the soles that are on the floor, negative outside. A robot that falls before the first push "
-        "gives the same figures in both trials.",
+        "gives the same metrics in both trials.",
         labels=2,
     )
 
 
 def _verdicts(still: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     notes: list[Block] = []
-    for label, figures in still.items():
-        worst = _worst_joint(figures)
-        if figures["mean_fall_time_s"] == 0:
+    for label, metrics in still.items():
+        worst = _worst_joint(metrics)
+        if metrics["mean_fall_time_s"] == 0:
             notes.append(
                 Note(f"{label}: the start pose is already tilted past {options['fall_tilt_deg']:g}°.", warning=True)
             )
-        elif figures["fall_fraction"]:
-            sag = (figures["joints"][worst]["sag_rad"] or 0.0) * DEGREES
+        elif metrics["fall_fraction"]:
+            sag = (metrics["joints"][worst]["sag_rad"] or 0.0) * DEGREES
             notes.append(
                 Note(
                     f"Under {label}, unpushed: the joints give way ({worst} by {sag:.1f}°), the centre of mass leaves "
-                    f"the support polygon for good at {figures['margin_lost_s']:.2f} s, and the robot is down at "
-                    f"{figures['mean_fall_time_s']:.2f} s."
+                    f"the support polygon for good at {metrics['margin_lost_s']:.2f} s, and the robot is down at "
+                    f"{metrics['mean_fall_time_s']:.2f} s."
                 )
             )
-        if figures["collapsed_fraction"]:
-            share = figures["collapsed_fraction"]
+        if metrics["collapsed_fraction"]:
+            share = metrics["collapsed_fraction"]
             notes.append(
                 Note(f"{label}: {share:.0%} of worlds stayed level but sank below half their height.", warning=True)
             )
@@ -113,7 +113,7 @@ def _plot_balance(page: list[Block], results: dict[str, Any]) -> None:
 
 
 def _plot_top_view(page: list[Block], still: dict[str, Any]) -> None:
-    views = {label: figures["top_view"] for label, figures in still.items() if figures["top_view"]}
+    views = {label: metrics["top_view"] for label, metrics in still.items() if metrics["top_view"]}
     if not views:
         return
     caption = "One world without pushes. The dot is where the centre of mass starts; grey is the soles."
@@ -137,10 +137,10 @@ def _plot_top_view(page: list[Block], still: dict[str, Any]) -> None:
 
 def _plot_sag(page: list[Block], still: dict[str, Any]) -> None:
     with plot(page, "Sag of the five worst joints, without pushes", columns=len(still), sharey=True) as panels:
-        for axes, (label, figures) in zip(panels, still.items(), strict=True):
-            curves = {joint: floats(curve) * DEGREES for joint, curve in figures["series"]["sag_rad"].items()}
+        for axes, (label, metrics) in zip(panels, still.items(), strict=True):
+            curves = {joint: floats(curve) * DEGREES for joint, curve in metrics["series"]["sag_rad"].items()}
             for joint in sorted(curves, key=lambda joint: -np.nansum(curves[joint]))[:5]:
-                axes.plot(figures["series"]["time_s"], curves[joint], label=in_legend(joint))
+                axes.plot(metrics["series"]["time_s"], curves[joint], label=in_legend(joint))
             axes.set(title=label, xlabel="s")
             axes.legend()
         panels[0].set_ylabel("°")

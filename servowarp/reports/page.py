@@ -35,7 +35,7 @@ class Table:
     rows: Sequence[Sequence[str]]
     caption: str = ""
     labels: int = 1
-    """How many leading columns hold names rather than figures."""
+    """How many leading columns hold names rather than numbers."""
     in_terminal: bool = True
 
 

@@ -25,7 +25,7 @@ def publish_probe(result: Result, out: Path) -> None:
         Note(
             f"{setup['robot']} under {', '.join(result.config['setups'])}: {setup['worlds']} worlds, seed "
             f"{setup['seed']}, engine {setup['engine']}. Every actuator meets the same starts and pushes. "
-            "Figures carry 95% confidence intervals over worlds; bands in plots span the middle 80% of worlds."
+            "Metrics carry 95% confidence intervals over worlds; bands in plots span the middle 80% of worlds."
         )
     ]
     for name, options in result.config["probes"].items():

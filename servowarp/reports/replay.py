@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.reports.figures import DEGREES, cell, draw_band, floats, trouble_notes
+from servowarp.reports.metrics import DEGREES, cell, draw_band, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, plot
 

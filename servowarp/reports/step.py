@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from servowarp.reports.figures import DEGREES, cell, draw_band, trouble_notes
+from servowarp.reports.metrics import DEGREES, cell, draw_band, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import log_axis, plot
 
-FIGURES = {
+METRICS = {
     "latency_s": ("Latency, ms", 1000, 1),
     "rise_time_s": ("Rise, ms", 1000, 1),
     "settling_time_s": ("Settling, ms", 1000, 0),
@@ -20,16 +20,16 @@ FIGURES = {
 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     first, page = next(iter(results.values())), []
-    for label, figures in results.items():
-        page += trouble_notes(label, figures)
-        if figures["unsettled_worlds"]:
-            count = figures["unsettled_worlds"]
+    for label, metrics in results.items():
+        page += trouble_notes(label, metrics)
+        if metrics["unsettled_worlds"]:
+            count = metrics["unsettled_worlds"]
             page.append(
                 Note(f"{label}: in {count} worlds the joint did not move, or had not settled by the end.", warning=True)
             )
     rows = [
-        [title, *(cell(figures, name, scale, digits) for figures in results.values())]
-        for name, (title, scale, digits) in FIGURES.items()
+        [title, *(cell(metrics, name, scale, digits) for metrics in results.values())]
+        for name, (title, scale, digits) in METRICS.items()
     ]
     caption = (
         "A floating robot hangs by its trunk. Latency is the time to 1% of the step, rise is from 10% to 90% of "
@@ -38,8 +38,8 @@ def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     )
     page.append(Table(f"A step of {first['step_rad']:g} rad on {first['joint']}", ["", *results], rows, caption))
     with plot(page, "Step and frequency response", columns=3) as (travel, gain, phase):
-        for index, (label, figures) in enumerate(results.items()):
-            response, sweep = figures["response"], figures["sweep"]
+        for index, (label, metrics) in enumerate(results.items()):
+            response, sweep = metrics["response"], metrics["sweep"]
             draw_band(travel, response["time_s"], response["travel_rad"], index, label)
             draw_band(gain, sweep["frequency_hz"], sweep["gain"], index, label)
             draw_band(phase, sweep["frequency_hz"], sweep["phase_rad"], index, label, DEGREES)

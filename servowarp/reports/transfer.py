@@ -3,22 +3,22 @@
 from typing import Any
 
 from servowarp.reports.evaluation import COLUMNS, METHOD, row
-from servowarp.reports.figures import cell, floats, trouble_notes
+from servowarp.reports.metrics import cell, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, plot
 
 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
-    runs = [(policy, label, figures) for policy, under in results.items() for label, figures in under.items()]
-    page = [note for policy, label, figures in runs for note in trouble_notes(f"{policy} under {label}", figures)]
+    runs = [(policy, label, metrics) for policy, under in results.items() for label, metrics in under.items()]
+    page = [note for policy, label, metrics in runs for note in trouble_notes(f"{policy} under {label}", metrics)]
     x, y, yaw = options["command"]
     title = (
         f"Each policy under each actuator for {options['duration']:g} s, asked for ({x:g}, {y:g}) m/s, {yaw:g} rad/s"
     )
-    rows = [[policy, label, *row(figures)] for policy, label, figures in runs]
+    rows = [[policy, label, *row(metrics)] for policy, label, metrics in runs]
     page.append(Table(title, ["Policy", "Actuator", *COLUMNS], rows, METHOD, labels=2))
     _plot_matrix(page, results)
-    sweeps = [(policy, label, figures["sweep"]) for policy, label, figures in runs if "sweep" in figures]
+    sweeps = [(policy, label, metrics["sweep"]) for policy, label, metrics in runs if "sweep" in metrics]
     for policy, label, cells in sweeps:
         _sweep(page, f"Policy {policy} under {label}", cells)
     if options["sweep"] and not sweeps:
@@ -49,25 +49,25 @@ def _plot_matrix(page: list[Block], results: dict[str, Any]) -> None:
 def _sweep(page: list[Block], who: str, cells: list[dict[str, Any]]) -> None:
     rows = [
         [
-            f"{figures['voltage_v']:g}",
-            f"{1000 * figures['delay_s']:g}",
-            cell(figures, "survival", 100, 0),
-            cell(figures, "forward_speed_mps", digits=3),
-            cell(figures, "tracking_error_mps", digits=3),
-            cell(figures, "saturation_fraction", 100),
+            f"{metrics['voltage_v']:g}",
+            f"{1000 * metrics['delay_s']:g}",
+            cell(metrics, "survival", 100, 0),
+            cell(metrics, "forward_speed_mps", digits=3),
+            cell(metrics, "tracking_error_mps", digits=3),
+            cell(metrics, "saturation_fraction", 100),
         ]
-        for figures in cells
+        for metrics in cells
     ]
     columns = ["Battery, V", "Delay, ms", *COLUMNS[:1], "Ahead, m/s", "Error, m/s", "Saturated, %"]
     worlds = cells[0]["worlds"] + cells[0]["diverged"]
-    for figures in cells:
-        page += trouble_notes(f"{who}, {figures['voltage_v']:g} V, {figures['delay_s']:g} s", figures)
+    for metrics in cells:
+        page += trouble_notes(f"{who}, {metrics['voltage_v']:g} V, {metrics['delay_s']:g} s", metrics)
     page.append(Table(f"{who}, across battery voltage and delay", columns, rows, f"{worlds} worlds a row.", labels=0))
     with plot(page, f"{who}: a line for each voltage", columns=2) as (upright, speed):
-        for index, voltage in enumerate(dict.fromkeys(figures["voltage_v"] for figures in cells)):
-            line = sorted((f for f in cells if f["voltage_v"] == voltage), key=lambda figures: figures["delay_s"])
+        for index, voltage in enumerate(dict.fromkeys(metrics["voltage_v"] for metrics in cells)):
+            line = sorted((f for f in cells if f["voltage_v"] == voltage), key=lambda metrics: metrics["delay_s"])
             for axes, key, scale in ((upright, "survival", 100), (speed, "forward_speed_mps", 1)):
-                delays, values = (floats([figures[name] for figures in line]) for name in ("delay_s", key))
+                delays, values = (floats([metrics[name] for metrics in line]) for name in ("delay_s", key))
                 axes.plot(1000 * delays, scale * values, marker="o", color=colour(index), label=f"{voltage:g} V")
         upright.set(title="Stayed upright, %", xlabel="delay, ms", ylim=(-3, 103))
         speed.set(title="Speed ahead, m/s", xlabel="delay, ms")

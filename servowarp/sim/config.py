@@ -64,7 +64,7 @@ class SimConfig(Settings):
     feet: Feet | None = None
     """Foot contact sensing, read through `Sim.feet`."""
     randomize: Sequence[Randomize] = ()
-    """Variation of the robot's own figures. The actuator's and the battery's are in their configs."""
+    """Variation of the robot's own parameters. The actuator's and the battery's are in their configs."""
     max_contacts: Annotated[Integer, Field(ge=1, le=4096)] | None = None
     """mjwarp: room for contacts in each world. None estimates it from the model."""
     graph: bool = True

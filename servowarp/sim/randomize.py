@@ -1,4 +1,4 @@
-"""Variation of the robot's own figures: mass, centre of mass, and friction."""
+"""Variation of the robot's own parameters: mass, centre of mass, and friction."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, Self
@@ -37,7 +37,7 @@ class Randomize(Settings):
     def _check(self) -> Self:
         span = as_range(self.by)
         if span.per == "step":
-            raise ValueError("by: the robot's figures can be drawn per world or episode, not per step")
+            raise ValueError("by: the robot's parameters can be drawn per world or episode, not per step")
         if (self.quantity == "mass" and span.low <= 0) or (self.quantity != "com" and span.low < 0):
             raise ValueError(f"by: a factor on {self.quantity} cannot be {span.low:g}")
         return self

@@ -1,6 +1,6 @@
 """Stepping a `Sim` through one episode, and recording chosen quantities in every world."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -14,11 +14,12 @@ from servowarp.sim.sim import Sim
 
 MAX_SAMPLES = 10_000_000
 Seconds = Annotated[Positive, Field(le=600)]
+Readers = Mapping[str, Callable[[], np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Recording:
-    """Arrays are (samples, worlds, ...), sampled after each control step. Troubled worlds are left out."""
+class Trace:
+    """Arrays are (samples, worlds, ...), sampled after each control step. They hold the valid worlds only."""
 
     time: np.ndarray
     values: dict[str, np.ndarray]
@@ -26,61 +27,83 @@ class Recording:
     """True until the world first falls."""
     fall_time: np.ndarray
     """(worlds,), NaN for a world that never fell."""
-    sound: np.ndarray
-    """For every world of the batch, whether it was kept."""
+    valid: np.ndarray
+    """For every world of the batch: True unless it diverged or overflowed."""
     trouble: dict[str, int]
+    """How many worlds "diverged", and how many "overflowed"."""
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[name]
 
     def counts(self) -> dict[str, Any]:
-        return {"worlds": int(self.sound.sum()), **self.trouble}
+        return {"worlds": int(self.valid.sum()), **self.trouble}
+
+
+class Recorder:
+    """Collects a `Trace` from a loop that the caller steps: loop over `steps()`, and `sample` after each one."""
+
+    def __init__(self, sim: Sim, duration: float, readers: Readers, progress: Progress) -> None:
+        self._dt, self._readers, self._progress = sim.control_dt, readers, progress
+        self._count = max(1, round(duration / sim.control_dt))
+        if self._count * sim.worlds > MAX_SAMPLES:
+            raise ServowarpError(
+                f"{sim.worlds} worlds for {self._count} steps is past a probe's limit of {MAX_SAMPLES:,} samples; "
+                "use fewer worlds or a shorter duration"
+            )
+        self._samples: dict[str, list[np.ndarray]] = {name: [] for name in readers}
+        self._upright: list[np.ndarray] = []
+
+    def steps(self) -> Iterator[int]:
+        """Until the duration is over, or no world is left standing."""
+        for step in range(self._count):
+            yield step
+            if step % 10 == 0:
+                self._progress("", step / self._count)
+            if not self._upright[-1].any():
+                return
+
+    def sample(self, upright: np.ndarray) -> None:
+        self._upright.append(upright)
+        with np.errstate(all="ignore"):  # a diverged world is NaN, and `finish` drops it
+            for name, read in self._readers.items():
+                self._samples[name].append(np.array(read()))
+
+    def finish(self, trouble: Mapping[str, np.ndarray], began_upright: np.ndarray | bool = True) -> Trace:
+        """`trouble` has the masks of the worlds to leave out, as "diverged" and "overflowed"."""
+        upright, valid = np.stack(self._upright), ~(trouble["diverged"] | trouble["overflowed"])
+        fell_at = np.where(began_upright, (upright.sum(axis=0) + 1) * self._dt, 0.0)
+        return Trace(
+            time=np.arange(1, len(upright) + 1) * self._dt,
+            values={name: np.stack(rows)[:, valid] for name, rows in self._samples.items()},
+            upright=upright[:, valid],
+            fall_time=np.where(upright[-1], np.nan, fell_at)[valid],
+            valid=valid,
+            trouble={kind: int(worlds.sum()) for kind, worlds in trouble.items()},
+        )
 
 
 def record(
     sim: Sim,
     duration: float,
     targets: Callable[[int], Any],
-    readers: Mapping[str, Callable[[], np.ndarray]],
+    readers: Readers,
     progress: Progress,
     *,
     has_fallen: Callable[[], np.ndarray] | None = None,
     before_step: Callable[[int], None] = lambda step: None,
-) -> Recording:
+) -> Trace:
     """Step from the present state until `duration` is over, or no world is left standing."""
-    steps = max(1, round(duration / sim.control_dt))
-    if steps * sim.worlds > MAX_SAMPLES:
-        raise ServowarpError(
-            f"{sim.worlds} worlds for {steps} steps is past a probe's limit of {MAX_SAMPLES:,} samples; "
-            "use fewer worlds or a shorter duration"
-        )
-    fall_time = np.where(has_fallen() if has_fallen else np.zeros(sim.worlds), 0.0, np.nan)
+    recorder = Recorder(sim, duration, readers, progress)
+    upright = began_upright = ~has_fallen() if has_fallen else np.ones(sim.worlds, dtype=bool)
     trouble = {"diverged": np.zeros(sim.worlds, dtype=bool), "overflowed": np.zeros(sim.worlds, dtype=bool)}
-    samples: dict[str, list[np.ndarray]] = {name: [] for name in readers}
-    upright = []
-    for step in range(steps):
+    for step in recorder.steps():
         before_step(step)
         sim.step(targets(step))
-        standing = np.isnan(fall_time)
-        if sim.status.numpy().any():  # what happens to a world after its fall spoils nothing
-            for kind, flags in trouble.items():
-                flags |= getattr(sim.health(), kind) & standing
-        with np.errstate(all="ignore"):  # a diverged world is NaN, and is dropped below
-            if has_fallen:
-                fall_time[standing & has_fallen()] = (step + 1) * sim.control_dt
-            for name, read in readers.items():
-                samples[name].append(np.array(read()))
-        upright.append(np.isnan(fall_time))
-        if step % 10 == 0:
-            progress("", step / steps)
-        if not upright[-1].any():
-            break
-    sound = ~(trouble["diverged"] | trouble["overflowed"])
-    return Recording(
-        time=np.arange(1, len(upright) + 1) * sim.control_dt,
-        values={name: np.stack(rows)[:, sound] for name, rows in samples.items()},
-        upright=np.stack(upright)[:, sound],
-        fall_time=fall_time[sound],
-        sound=sound,
-        trouble={kind: int(flags.sum()) for kind, flags in trouble.items()},
-    )
+        if sim.status.numpy().any():
+            for kind, worlds in trouble.items():
+                worlds |= getattr(sim.health(), kind) & upright  # trouble after a fall does not affect the results
+        if has_fallen:
+            with np.errstate(all="ignore"):  # a diverged world is NaN
+                upright = upright & ~has_fallen()
+        recorder.sample(upright)
+    return recorder.finish(trouble, began_upright)

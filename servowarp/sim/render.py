@@ -19,7 +19,7 @@ from servowarp.files import make_folder, write_whole
 from servowarp.sim.sim import Sim
 
 Watcher = Callable[[], bool]
-"""Call it after each control step. False means that nobody is watching any more."""
+"""Call it after each control step. It returns False once the viewer's window is closed."""
 
 _FRAME_SECONDS = 0.04
 _SIZES = {".gif": (320, 240), ".mp4": (640, 480)}

@@ -12,10 +12,10 @@ from servowarp.errors import ServowarpError
 from servowarp.results import CompareResult
 from servowarp.settings import Names, Positive, Settings
 from servowarp.training.differences import differences
-from servowarp.training.log_reader import Curve, Run, find_runs, read_run
+from servowarp.training.log_reader import Curve, TrainingRun, find_runs, read_run
 
 _CONVERGED = 0.8  # of the final mean reward
-_COMPLETE = 0.9  # of its side's longest run, for a run whose plan is not known
+_COMPLETE = 0.9  # of its side's longest run, for a run whose planned length is not known
 _CURVE_POINTS = 200
 _HARMLESS = ("env.seed", "env.threads", "env.graph", "checkpoint_every")
 
@@ -56,12 +56,12 @@ def compare(
     return CompareResult("compare", settings.model_dump(mode="json"), results)
 
 
-def _read_side(folders: Sequence[str], aliases: Mapping[str, str]) -> list[Run]:
+def _read_side(folders: Sequence[str], aliases: Mapping[str, str]) -> list[TrainingRun]:
     runs = dict.fromkeys(run for folder in folders for run in find_runs(Path(folder)))
     return [read_run(run, aliases) for run in runs]
 
 
-def _finished(label: str, runs: Sequence[Run], window: float, warnings: list[str]) -> list[Run]:
+def _finished(label: str, runs: Sequence[TrainingRun], window: float, warnings: list[str]) -> list[TrainingRun]:
     longest, kept, reasons = max(run.iterations for run in runs), [], []
     for run in runs:
         if run.iterations < (run.planned_iterations or _COMPLETE * longest):
@@ -79,7 +79,7 @@ def _finished(label: str, runs: Sequence[Run], window: float, warnings: list[str
     return kept
 
 
-def _confounds(sides: Mapping[str, Sequence[Run]], changed: Mapping[str, Mapping[str, list[Any]]]) -> list[str]:
+def _confounds(sides: Mapping[str, Sequence[TrainingRun]], changed: Mapping[str, Mapping[str, list[Any]]]) -> list[str]:
     def factor(key: str) -> str:
         return "the actuator" if key.startswith(("env.actuator", "env.battery")) else key
 
@@ -115,7 +115,7 @@ def _listed(names: Mapping[str, Any], most: int = 5) -> str:
     return ", ".join(list(names)[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _final(run: Run, tag: str, window: float) -> np.ndarray:
+def _final(run: TrainingRun, tag: str, window: float) -> np.ndarray:
     curve = run.curves.get(tag)
     start = run.iterations - max(1, round(window * run.iterations))
     return np.zeros(0) if curve is None else curve.values[curve.steps >= start]
@@ -131,17 +131,17 @@ def _over_seeds(values: Sequence[float]) -> dict[str, Any]:
     return {"mean": _mean(known), "std": known.std(ddof=1) if len(known) > 1 else None, "runs": list(values)}
 
 
-def _convergence(run: Run, window: float) -> float:
+def _convergence(run: TrainingRun, window: float) -> float:
     curve, final = run.curves[REWARD_TAG], _mean(_final(run, REWARD_TAG, window))
     return float(curve.steps[np.argmax(curve.values >= _CONVERGED * final)]) if final > 0 else np.nan
 
 
-def _ending_share(run: Run, tag: str, window: float) -> float:
+def _ending_share(run: TrainingRun, tag: str, window: float) -> float:
     total = sum(_final(run, ending, window).sum() for ending in run.curves if ending.startswith(ENDING_TAG))
     return _final(run, tag, window).sum() / total if total and tag in run.curves else np.nan
 
 
-def _summary(runs: Sequence[Run], window: float) -> dict[str, Any]:
+def _summary(runs: Sequence[TrainingRun], window: float) -> dict[str, Any]:
     def final_mean(tag: str) -> dict[str, Any]:
         return _over_seeds([_mean(_final(run, tag, window)) for run in runs])
 

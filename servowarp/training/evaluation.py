@@ -65,12 +65,12 @@ def evaluate(
     with contextlib.ExitStack() as screens:
         watchers = [screens.enter_context(render.video(env.sim, Path(video)))] if video else []
         watchers += [screens.enter_context(render.viewer(env.sim))] if viewer else []
-        figures = walk(env, loaded, progress, lambda: all(watch() for watch in watchers))
+        metrics = walk(env, loaded, progress, lambda: all(watch() for watch in watchers))
     record = {
         "probes": {"eval": settings.replace(policy=loaded.source).model_dump(mode="json")},
         "setups": {label: setup.model_dump(mode="json")},
     }
-    return EvalResult("eval", record, {"policy": loaded.label, "policy_sha256": loaded.sha256} | figures)
+    return EvalResult("eval", record, {"policy": loaded.label, "policy_sha256": loaded.sha256} | metrics)
 
 
 def _trained_on(policy: Policy) -> SimConfig:

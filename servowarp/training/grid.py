@@ -64,7 +64,7 @@ def launch(
     for (label, variant), gate, seed in product(_by_actuator(config, actuators).items(), gates, dict.fromkeys(seeds)):
         side = label if gates == [config.env.gate] else f"{label}-{gate}"
         folder, env = Path(out).resolve() / side / f"seed-{seed}", variant.env.replace(gate=gate, seed=seed)
-        if side not in sides:  # so that a mistake in the last side does not cost the first one's hours
+        if side not in sides:  # check every side before any of them trains
             Env(env.replace(worlds=1))
         sides.setdefault(side, []).append(folder)
         runs[folder] = variant.replace(env=env).model_dump(mode="json")

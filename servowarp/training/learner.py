@@ -32,7 +32,7 @@ class ReturnScaledEnv(RslRlEnv):
 
 
 def runner_config(ppo: Ppo) -> dict[str, Any]:
-    """Our settings in rsl_rl's words."""
+    """Our settings as rsl_rl's runner config."""
     network = {"class_name": "MLPModel", "activation": "elu", "obs_normalization": ppo.normalize_observations}
     distribution = {"class_name": "GaussianDistribution", "init_std": ppo.initial_std}
     symmetry = {"data_augmentation_func": mirror_batch, "use_data_augmentation": True}

@@ -28,7 +28,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     folder: Path
     curves: dict[str, Curve]
     config: dict[str, Any] | None
@@ -53,7 +53,7 @@ def find_runs(folder: Path) -> list[Path]:
     return runs
 
 
-def read_run(folder: Path, aliases: Mapping[str, str]) -> Run:
+def read_run(folder: Path, aliases: Mapping[str, str]) -> TrainingRun:
     curves: dict[str, Curve] = {}
     sources: dict[str, str] = {}
     used = set()
@@ -68,7 +68,7 @@ def read_run(folder: Path, aliases: Mapping[str, str]) -> Run:
             )
         if len(steps):
             curves[name] = Curve(steps, np.array([points[step] for step in steps]))
-    return Run(folder, curves, *_read_config(folder), used)
+    return TrainingRun(folder, curves, *_read_config(folder), used)
 
 
 def _renamed(tag: str, name: str) -> str:

@@ -21,7 +21,7 @@ from servowarp.training.log_writer import LogWriter
 from servowarp.training.onnx_export import export
 
 Report = Callable[[int, int, Mapping[str, float]], None]
-"""Told the iterations finished, their total, and the last one's scalars."""
+"""Called with the iterations finished, their total, and the last one's scalars."""
 
 _FREE_ON_RESUME = ("iterations", "checkpoint_every", "env.threads", "env.engine", "env.graph", "env.max_contacts")
 
@@ -35,9 +35,9 @@ def train(config: TrainConfig, out: str | Path, *, resume: bool = False, report:
     earlier = _earlier_run(config, out, resume)
     make_folder(out)
     with _torch_settings(config):
-        run = _Run(config, out, earlier, report)
-        with contextlib.closing(run.log):
-            return run.finish()
+        trainer = _Trainer(config, out, earlier, report)
+        with contextlib.closing(trainer.log):
+            return trainer.finish()
 
 
 def _earlier_run(config: TrainConfig, out: Path, resume: bool) -> Checkpoint | None:
@@ -73,7 +73,7 @@ def _torch_settings(config: TrainConfig) -> Iterator[None]:
         torch.use_deterministic_algorithms(deterministic)
 
 
-class _Run:
+class _Trainer:
     def __init__(self, config: TrainConfig, out: Path, earlier: Checkpoint | None, report: Report | None) -> None:
         self._learner = learner = Learner(config)
         self._config, self._out, self._report = config.replace(env=learner.env.config), out, report

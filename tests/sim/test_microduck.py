@@ -14,7 +14,7 @@ def test_the_model_needs_no_file_and_weighs_what_the_robot_does():
     assert MODEL.body_mass.sum() == pytest.approx(0.7372, abs=1e-4)
 
 
-def test_the_model_holds_the_published_figures(real_data):
+def test_the_model_holds_the_published_parameters(real_data):
     source = json.loads((real_data / "microduck.json").read_text())
     for link in source["links"]:
         body, rotation = MODEL.body(link["name"]), np.zeros(9)

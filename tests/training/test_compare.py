@@ -22,7 +22,7 @@ def synthetic_run(folder, final, iterations=100, tags=("Training/mean_reward", "
     return folder
 
 
-def test_figures_over_seeds_and_an_aborted_run(tmp_path):
+def test_metrics_over_seeds_and_an_aborted_run(tmp_path):
     for seed, (final, iterations) in enumerate([(50, 100), (100, 100), (150, 100), (1000, 30)]):
         synthetic_run(tmp_path / "pd" / str(seed), final, iterations, actuator="pd", seed=seed)
     synthetic_run(tmp_path / "bam", 125, actuator="bam", seed=0)

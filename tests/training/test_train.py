@@ -29,7 +29,7 @@ def run(tmp_path_factory):
     return folder
 
 
-def test_the_recipe_holds_the_published_figures():
+def test_the_recipe_holds_the_published_settings():
     recipe = TrainConfig.load("recipe").resolved()
     assert (recipe.iterations, recipe.env.worlds, recipe.env.episode_seconds) == (2000, 4096, 20)
     assert recipe.ppo.model_dump() == {

@@ -9,7 +9,7 @@ from servowarp.probes.base import StandingProbe
 from servowarp.progress import Progress, portion
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contacts.feet import Feet
-from servowarp.sim.recorder import Recording, Seconds, record
+from servowarp.sim.recorder import Seconds, Trace, record
 from servowarp.sim.scene import Scene, heading_frame
 from servowarp.sim.sim import Sim
 from servowarp.sim.support_polygon import SupportPolygon
@@ -38,9 +38,9 @@ class Home(StandingProbe):
         }
 
     def _fixed(self, sim: Sim, progress: Progress) -> dict[str, Any]:
-        run = record(sim, self.duration, lambda step: sim.home, {"sag": lambda: _sag(sim)}, progress)
+        trace = record(sim, self.duration, lambda step: sim.home, {"sag": lambda: _sag(sim)}, progress)
         no_falls = {"fixed_base": True, "fall_fraction": 0.0, "mean_fall_time_s": None}
-        return run.counts() | no_falls | _sag_figures(sim, run, self.duration)
+        return trace.counts() | no_falls | _sag_metrics(sim, trace, self.duration)
 
     def _floating(self, sim: Sim, progress: Progress, pushed: bool) -> dict[str, Any]:
         trunk, support = Trunk(sim), SupportPolygon(sim)
@@ -51,39 +51,39 @@ class Home(StandingProbe):
             "height": trunk.height,
             "centre": support.centre_of_mass,
         }
-        run = self.stand(sim, self.duration, lambda step: sim.home, readers, progress, pushed=pushed)
-        margin, fell = np.where(run.upright, run["margin"], np.nan), np.isfinite(run.fall_time)
+        trace = self.stand(sim, self.duration, lambda step: sim.home, readers, progress, pushed=pushed)
+        margin, fell = np.where(trace.upright, trace["margin"], np.nan), np.isfinite(trace.fall_time)
         floor = min(
             (sim.start.xpos[f.body] + sim.start.xmat[f.body].reshape(3, 3) @ s[0])[2]
             for f, s in zip(sim.feet.feet, support.soles, strict=True)
         )
-        collapsed = ~fell & (run["height"][-1] - floor < (sim.start.xpos[sim.root, 2] - floor) / 2)
-        # The last moment with the centre of mass over the feet: after it there was no way back.
-        last_inside = np.where(margin > 0, run.time[:, None], 0.0).max(axis=0)
-        figures: dict[str, Any] = run.counts() | {"fixed_base": False}
-        figures |= statistics.fraction("fall_fraction", fell)
-        figures |= statistics.mean("mean_fall_time_s", run.fall_time)
-        figures |= statistics.fraction("collapsed_fraction", collapsed)
-        figures |= statistics.mean("margin_lost_s", last_inside[fell])
-        figures |= statistics.mean("least_margin_m", np.fmin.reduce(margin[run.time >= _LANDED], initial=np.nan))
-        figures |= _sag_figures(sim, run, self.sag_time)
-        every = _stride(run)
-        figures["series"] |= {
-            "standing": run.upright[::every].sum(axis=1) / max(1, run.upright.shape[1]),
+        collapsed = ~fell & (trace["height"][-1] - floor < (sim.start.xpos[sim.root, 2] - floor) / 2)
+        # The last moment with the centre of mass over the feet.
+        last_inside = np.where(margin > 0, trace.time[:, None], 0.0).max(axis=0)
+        metrics: dict[str, Any] = trace.counts() | {"fixed_base": False}
+        metrics |= statistics.fraction("fall_fraction", fell)
+        metrics |= statistics.mean("mean_fall_time_s", trace.fall_time)
+        metrics |= statistics.fraction("collapsed_fraction", collapsed)
+        metrics |= statistics.mean("margin_lost_s", last_inside[fell])
+        metrics |= statistics.mean("least_margin_m", np.fmin.reduce(margin[trace.time >= _LANDED], initial=np.nan))
+        metrics |= _sag_metrics(sim, trace, self.sag_time)
+        every = _stride(trace)
+        metrics["series"] |= {
+            "standing": trace.upright[::every].sum(axis=1) / max(1, trace.upright.shape[1]),
             "margin_m": statistics.band(margin[::every]),
-            "tilt_rad": statistics.band(np.where(run.upright, run["tilt"], np.nan)[::every]),
+            "tilt_rad": statistics.band(np.where(trace.upright, trace["tilt"], np.nan)[::every]),
         }
-        return figures | {"fall_times_s": run.fall_time, "top_view": self._top_view(sim, support, run)}
+        return metrics | {"fall_times_s": trace.fall_time, "top_view": self._top_view(sim, support, trace)}
 
-    def _top_view(self, sim: Sim, support: SupportPolygon, run: Recording) -> dict[str, Any] | None:
+    def _top_view(self, sim: Sim, support: SupportPolygon, trace: Trace) -> dict[str, Any] | None:
         """The first world from above, in its own heading: the soles at the start, and the centre of mass's path."""
-        if not run.sound.any():
+        if not trace.valid.any():
             return None
-        trunk, world = Trunk(sim), int(run.sound.argmax())
+        trunk, world = Trunk(sim), int(trace.valid.argmax())
         sim.reset(qpos=self._starts(sim, trunk), seed=sim.config.seed)
         origin = sim.data("xpos").numpy()[world].reshape(-1, 3)[sim.root]
         frame = heading_frame(support.rotations()[world, sim.root])[:, :2]
-        path = run["centre"][run.upright[:, 0], 0][:: _stride(run)]
+        path = trace["centre"][trace.upright[:, 0], 0][:: _stride(trace)]
         soles = [((outline[world] - origin) @ frame).round(5) for outline in support.outlines()]
         return {"soles_m": soles, "centre_of_mass_m": ((path - origin) @ frame).round(5)}
 
@@ -92,17 +92,20 @@ def _sag(sim: Sim) -> np.ndarray:
     return (sim.joint_positions() - sim.start.qpos[sim.drive.addresses["qpos"]]).astype(np.float32)
 
 
-def _stride(run: Recording) -> int:
-    return -(-len(run.time) // _PLOT_POINTS)
+def _stride(trace: Trace) -> int:
+    return -(-len(trace.time) // _PLOT_POINTS)
 
 
-def _sag_figures(sim: Sim, run: Recording, when: float) -> dict[str, Any]:
+def _sag_metrics(sim: Sim, trace: Trace, when: float) -> dict[str, Any]:
     """Sag is the distance of a joint from its target."""
-    sag, seen = np.abs(run["sag"]), (run.upright & (run.time[:, None] <= max(when, run.time[0]) + 1e-9)).sum(axis=0)
+    sag, seen = (
+        np.abs(trace["sag"]),
+        (trace.upright & (trace.time[:, None] <= max(when, trace.time[0]) + 1e-9)).sum(axis=0),
+    )
     read = np.where(seen[:, None] > 0, sag[seen - 1, np.arange(len(seen))], np.nan)
     joints = {name: statistics.mean("sag_rad", read[:, column]) for column, name in enumerate(sim.joint_names)}
-    every = _stride(run)
+    every = _stride(trace)
     with np.errstate(invalid="ignore"):
-        curves = np.where(run.upright[..., None], sag, 0).sum(axis=1) / run.upright.sum(axis=1)[:, None]
+        curves = np.where(trace.upright[..., None], sag, 0).sum(axis=1) / trace.upright.sum(axis=1)[:, None]
     curves = dict(zip(sim.joint_names, curves[::every].T.round(6), strict=True))
-    return {"joints": joints, "series": {"time_s": run.time[::every].round(6), "sag_rad": curves}}
+    return {"joints": joints, "series": {"time_s": trace.time[::every].round(6), "sag_rad": curves}}

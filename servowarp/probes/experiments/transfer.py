@@ -52,7 +52,7 @@ class Transfer(Probe):
         powered = next((label for label, setup in setups.items() if self.sweep and _has_battery(setup)), None)
         grid = list(product(self.voltages, self.delays)) if powered else []
         cells = [_at(setups[str(powered)], voltage, delay) for voltage, delay in grid]
-        for cell in cells:  # so that a bad voltage or delay does not cost the matrix
+        for cell in cells:  # check every voltage and delay before the long runs
             Env(walking_task(cell.replace(worlds=1), self.command, self.duration))
 
         pairs = list(product(policies, setups))
@@ -62,8 +62,8 @@ class Transfer(Probe):
             part = portion(progress, f"{name} under {label}", index, parts / _SWEEP_SHARE)  # type: ignore[arg-type]
             results[name][label] = self._walk(setups[label], policies[name], part)
         for index, ((voltage, delay), cell) in enumerate(zip(grid, cells, strict=True), start=parts - len(grid)):
-            figures = self._walk(cell, policies[swept], portion(progress, f"{voltage:g} V, {delay:g} s", index, parts))
-            results[swept][powered].setdefault("sweep", []).append({"voltage_v": voltage, "delay_s": delay} | figures)
+            metrics = self._walk(cell, policies[swept], portion(progress, f"{voltage:g} V, {delay:g} s", index, parts))
+            results[swept][powered].setdefault("sweep", []).append({"voltage_v": voltage, "delay_s": delay} | metrics)
         return results
 
     def _load_policies(self) -> dict[str, Policy]:

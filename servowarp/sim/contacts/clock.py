@@ -16,7 +16,7 @@ class Clocks:
     contact_steps: Ints
     last_air_steps: Ints
     touchdowns: Ints
-    doubt: Ints  # steps in a row that the raw gate has disagreed with `in_contact`
+    pending: Ints  # steps in a row that the raw gate has disagreed with `in_contact`
 
 
 @kernel
@@ -25,19 +25,19 @@ def _tick(signal: Floats, threshold: float, debounce: int, clocks: Clocks) -> No
     raw = signal[world, foot] > threshold
     down = clocks.in_contact[world, foot]
     elapsed = clocks.air_steps[world, foot] + clocks.contact_steps[world, foot]
-    if elapsed == 0:  # an episode's first reading is a state, not an event
+    if elapsed == 0:  # an episode's first reading is not a touchdown or a lift-off
         down = raw
-    doubt = wp.where(raw == down, 0, clocks.doubt[world, foot] + 1)
+    pending = wp.where(raw == down, 0, clocks.pending[world, foot] + 1)
     elapsed = wp.min(elapsed + 1, _LONGEST)
-    if doubt > debounce:
+    if pending > debounce:
         if raw:
-            clocks.last_air_steps[world, foot] = elapsed - doubt
+            clocks.last_air_steps[world, foot] = elapsed - pending
             clocks.touchdowns[world, foot] = clocks.touchdowns[world, foot] + 1
         down = raw
-        elapsed = doubt  # the new phase began when the doubt did
-        doubt = 0
+        elapsed = pending  # the new phase began when the raw gate first changed
+        pending = 0
     clocks.in_contact[world, foot] = down
-    clocks.doubt[world, foot] = doubt
+    clocks.pending[world, foot] = pending
     clocks.air_steps[world, foot] = wp.where(down, 0, elapsed)
     clocks.contact_steps[world, foot] = wp.where(down, elapsed, 0)
 
@@ -51,7 +51,7 @@ def _clear(mask: Mask, clocks: Clocks) -> None:
         clocks.contact_steps[world, foot] = 0
         clocks.last_air_steps[world, foot] = 0
         clocks.touchdowns[world, foot] = 0
-        clocks.doubt[world, foot] = 0
+        clocks.pending[world, foot] = 0
 
 
 class ContactClock:
@@ -73,7 +73,7 @@ class ContactClock:
         """The length of the last finished swing."""
         self.touchdowns = clocks.touchdowns = zeros()
         """Landings in this episode."""
-        clocks.doubt = zeros()
+        clocks.pending = zeros()
         self._clocks = clocks
         self.tick = bind(_tick, signal.shape, signal, threshold, debounce, clocks, device=signal.device)
 

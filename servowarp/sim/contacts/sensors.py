@@ -1,4 +1,4 @@
-"""Reading MuJoCo's contact sensors by what they declare, so that nobody has to know a column number."""
+"""Reading MuJoCo's contact sensors by the fields that they declare, never by a fixed column number."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _MAXFORCE, _NETFORCE = 2, 3
 
 
 @wp.struct
-class Layout:
+class ContactFields:
     """Addresses in `sensordata`; -1 where the sensor has no such field."""
 
     found: int
@@ -28,7 +28,7 @@ class Layout:
     surface_normal: int  # for a sensor that reports in the world frame
 
 
-Layouts: Any = wp.array(dtype=Layout)
+ContactFieldsArray: Any = wp.array(dtype=ContactFields)
 Signals: Any = wp.array3d(dtype=wp.float32)
 
 
@@ -60,37 +60,37 @@ def _twin_name(sensor: int) -> str:
 
 
 @kernel
-def _read(layouts: Layouts, sensordata: Reals, signals: Signals) -> None:
+def _read(addresses: ContactFieldsArray, sensordata: Reals, signals: Signals) -> None:
     world, sensor = wp.tid()
-    layout = layouts[sensor]
+    fields = addresses[sensor]
     normal, magnitude = float(0.0), float(0.0)
-    for slot in range(layout.slots):
-        force = vector_at(sensordata, world, layout.force + slot * layout.stride)
+    for slot in range(fields.slots):
+        force = vector_at(sensordata, world, fields.force + slot * fields.stride)
         magnitude += wp.length(force)
-        if layout.surface_normal < 0:
+        if fields.surface_normal < 0:
             normal += force[0]  # the contact frame's first axis is its normal
         else:
-            up = vector_at(sensordata, world, layout.surface_normal)
+            up = vector_at(sensordata, world, fields.surface_normal)
             normal += wp.abs(wp.dot(force, up))
     found = magnitude > 0.0
-    if layout.found >= 0:
-        found = float(sensordata[world, layout.found]) > 0.0
+    if fields.found >= 0:
+        found = float(sensordata[world, fields.found]) > 0.0
     signals[world, sensor, 0] = normal
     signals[world, sensor, 1] = wp.where(found, 1.0, 0.0)
     signals[world, sensor, 2] = magnitude
-    signals[world, sensor, 3] = float(sensordata[world, layout.force + 2])
+    signals[world, sensor, 3] = float(sensordata[world, fields.force + 2])
 
 
 def signal_reader(host: Host, sensors: Sequence[int]) -> tuple[wp.array, Callable[[], None]]:
     """A (worlds, sensors, GATES) array, and the launch that fills it. The sensors must report force."""
     model = host.model
-    layouts = records(Layout, len(sensors))
+    addresses = records(ContactFields, len(sensors))
     for row, sensor in enumerate(sensors):
         start, offsets = model.sensor_adr[sensor], field_offsets(model, sensor)
         slots = model.sensor_intprm[sensor, 2]
         found = start + offsets["found"] if "found" in offsets else -1
         twin = model.sensor(_twin_name(sensor)).adr[0] if frame_of(model, sensor) == "world" else -1
-        layouts[row] = found, start + offsets["force"], slots, model.sensor_dim[sensor] // slots, twin
+        addresses[row] = found, start + offsets["force"], slots, model.sensor_dim[sensor] // slots, twin
     signals = wp.zeros((host.worlds, len(sensors), len(GATES)), dtype=wp.float32, device=host.device)
-    arguments = wp.array(layouts, dtype=Layout, device=host.device), host.data("sensordata"), signals
+    arguments = wp.array(addresses, dtype=ContactFields, device=host.device), host.data("sensordata"), signals
     return signals, bind(_read, signals.shape[:2], *arguments, device=host.device)

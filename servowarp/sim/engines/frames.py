@@ -23,7 +23,7 @@ def rotation_reader(engine: Engine, of: Literal["body", "geom"]) -> Callable[[],
 
 def _as_matrices(quaternions: np.ndarray) -> np.ndarray:
     matrices = np.full((len(quaternions), 3, 3), np.nan)
-    sound = np.abs(np.linalg.norm(quaternions, axis=1) - 1) < 0.5  # those of a diverged world are not
-    if sound.any():
-        matrices[sound] = Rotation.from_quat(quaternions[sound][:, [1, 2, 3, 0]]).as_matrix()
+    valid = np.abs(np.linalg.norm(quaternions, axis=1) - 1) < 0.5  # false in a diverged world
+    if valid.any():
+        matrices[valid] = Rotation.from_quat(quaternions[valid][:, [1, 2, 3, 0]]).as_matrix()
     return matrices

@@ -12,7 +12,7 @@ def test_a_linear_second_order_joint_matches_its_closed_form(tmp_path):
     pd = sw.PD(kp=inertia * natural**2, kv=2 * zeta * natural * inertia, delay=delay)
     frequencies = [4, 8, 9.5]
     settings = {"timestep": 2e-4, "worlds": 1, "engine": "mujoco", "settle": 0.4, "duration": 0.6}
-    figures = probes.step(
+    metrics = probes.step(
         [pd], robot=pendulum(tmp_path, mass=1, gravity=0), frequencies=frequencies, **settings
     ).results["pd"]
 
@@ -34,12 +34,12 @@ def test_a_linear_second_order_joint_matches_its_closed_form(tmp_path):
         "latency_s": delay + reaches[0.01],
         "bandwidth_hz": brentq(lambda hz: abs(response(hz)) - 0.5**0.5, 1, 50),
     }
-    assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=0.015)
-    assert figures["steady_error_rad"] < 1e-4
-    sweep = figures["sweep"]
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=0.015)
+    assert metrics["steady_error_rad"] < 1e-4
+    sweep = metrics["sweep"]
     measured = sweep["gain"]["median"] * np.exp(1j * np.array(sweep["phase_rad"]["median"]))
     np.testing.assert_allclose(measured, response(np.array(frequencies)), rtol=0.015)
-    assert figures["trunk_jitter_radps"] is None and figures["joint_jitter_radps"] > 0
+    assert metrics["trunk_jitter_radps"] is None and metrics["joint_jitter_radps"] > 0
 
 
 def test_on_microduck_bam_is_later_slower_and_passes_less_jitter():

@@ -14,15 +14,15 @@ from tests.envs.helpers import linear_policy
 
 @pytest.mark.parametrize("name", ["bam", "pd"])
 def test_a_bundled_policy_walks_under_its_own_actuator(name):
-    figures = evaluate(name, worlds=16, duration=6, engine="mujoco").results
-    assert figures["survival"] >= 0.85 and figures["forward_speed_mps"] >= 0.2
-    assert figures["alternating_fraction"] > 0.8 and figures["steps_per_s"] > 2
-    assert name == "pd" or figures["flight_fraction"] < 0.05  # the stiff one runs
+    metrics = evaluate(name, worlds=16, duration=6, engine="mujoco").results
+    assert metrics["survival"] >= 0.85 and metrics["forward_speed_mps"] >= 0.2
+    assert metrics["alternating_fraction"] > 0.8 and metrics["steps_per_s"] > 2
+    assert name == "pd" or metrics["flight_fraction"] < 0.05  # the stiff one runs
 
 
 def test_an_overflow_is_reported_under_its_own_cause():
-    figures = evaluate("bam", worlds=2, duration=1, engine="mjwarp", max_contacts=1).results
-    assert figures["overflowed"] == 2 - figures["worlds"] > 0 and figures["diverged"] == 0
+    metrics = evaluate("bam", worlds=2, duration=1, engine="mjwarp", max_contacts=1).results
+    assert metrics["overflowed"] == 2 - metrics["worlds"] > 0 and metrics["diverged"] == 0
 
 
 @pytest.mark.parametrize(("name", "preset"), [("bam", "laptop"), ("pd", "laptop_stiff")])

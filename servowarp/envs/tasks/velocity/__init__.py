@@ -1,1 +1,1 @@
-"""Microduck follows a commanded twist and head pose. The figures are Pollen Robotics' recipe."""
+"""Microduck follows a commanded twist and head pose. The settings are Pollen Robotics' recipe."""

@@ -19,7 +19,7 @@ _START, _EVENTS = stream_id("start pose"), stream_id("events")
 
 
 @wp.struct
-class Plan:
+class EventParameters:
     twist: wp.vec3
     is_fixed: bool
     ahead_share: float
@@ -54,23 +54,25 @@ def _place(
 
 
 @wp.func
-def _draw_twist(plan: Plan, key: int) -> wp.vec3:
-    if plan.is_fixed:
-        return plan.twist
-    twist = wp.cw_mul(plan.twist, wp.vec3(centred(key, 0), centred(key, 1), centred(key, 2)))
-    if uniform(key, 3) < plan.ahead_share:
-        twist = wp.vec3(wp.max(wp.abs(twist[0]), plan.ahead_speed), 0.0, 0.0)
-    if uniform(key, 4) < plan.turning_share:
-        rate = wp.lerp(plan.turning_rate[0], plan.turning_rate[1], uniform(key, 5))
+def _draw_twist(parameters: EventParameters, key: int) -> wp.vec3:
+    if parameters.is_fixed:
+        return parameters.twist
+    twist = wp.cw_mul(parameters.twist, wp.vec3(centred(key, 0), centred(key, 1), centred(key, 2)))
+    if uniform(key, 3) < parameters.ahead_share:
+        twist = wp.vec3(wp.max(wp.abs(twist[0]), parameters.ahead_speed), 0.0, 0.0)
+    if uniform(key, 4) < parameters.turning_share:
+        rate = wp.lerp(parameters.turning_rate[0], parameters.turning_rate[1], uniform(key, 5))
         twist = wp.vec3(0.0, 0.0, rate * wp.sign(centred(key, 6)))
-    if uniform(key, 7) < plan.staged[0]:
+    if uniform(key, 7) < parameters.staged[0]:
         twist = wp.vec3()
     return twist
 
 
 @kernel
-def _tick(chosen: Mask, counters: Counters, plan: Plan, clocks: Ints, commands: Floats, qvel: Reals) -> None:
-    """At an episode's start every command is drawn, and the push clock is wound without a push."""
+def _tick(
+    chosen: Mask, counters: Counters, parameters: EventParameters, clocks: Ints, commands: Floats, qvel: Reals
+) -> None:
+    """At an episode's start every command is drawn, and the push clock starts without a push."""
     world = wp.tid()
     if not chosen[world]:
         return
@@ -79,19 +81,19 @@ def _tick(chosen: Mask, counters: Counters, plan: Plan, clocks: Ints, commands: 
         clocks[world, clock] = clocks[world, clock] - 1
         if is_new or clocks[world, clock] <= 0:
             key = stream_key(counters, world, _EVENTS + clock, PER_STEP)
-            least, most = plan.waits[clock, 0], plan.waits[clock, 1]
+            least, most = parameters.waits[clock, 0], parameters.waits[clock, 1]
             clocks[world, clock] = wp.min(least + int(uniform(key, COMMANDS) * float(most - least + 1)), most)
             if clock == _TWIST_CLOCK:
-                twist = _draw_twist(plan, key)
+                twist = _draw_twist(parameters, key)
                 for axis in range(3):
                     commands[world, axis] = twist[axis]
             elif clock == _HEAD_CLOCK or clock == _BODY_CLOCK:  # noqa: SIM109
                 is_head = clock == _HEAD_CLOCK
                 for i in range(wp.where(is_head, HEAD, BODY), wp.where(is_head, BODY, COMMANDS)):
-                    commands[world, i] = plan.staged[1 + i - HEAD] * centred(key, i)
+                    commands[world, i] = parameters.staged[1 + i - HEAD] * centred(key, i)
             elif not is_new:
                 for axis in range(2):
-                    qvel[world, axis] = qvel[world, axis] + qvel.dtype(plan.push * centred(key, axis))
+                    qvel[world, axis] = qvel[world, axis] + qvel.dtype(parameters.push * centred(key, axis))
 
 
 class Events:
@@ -100,18 +102,18 @@ class Events:
         given, device = config.commands, sim.device
         seconds = [given.twist_seconds, given.pose_seconds, given.pose_seconds, variation.push_seconds]
         waits = np.clip(np.rint(np.array(seconds) / sim.control_dt), 1, 2**30)
-        plan: Any = Plan()
-        plan.twist, plan.is_fixed = wp.vec3(*(given.fixed or given.twist)), given.fixed is not None
-        plan.ahead_share, plan.ahead_speed = given.ahead_share, given.ahead_speed
-        plan.turning_share, plan.turning_rate = given.turning_share, wp.vec2(*given.turning_rate)
-        plan.push, plan.waits = variation.push, wp.array(waits, dtype=wp.int32, device=device)
-        self._staged = plan.staged = wp.zeros(1 + COMMANDS - HEAD, dtype=wp.float32, device=device)
+        parameters: Any = EventParameters()
+        parameters.twist, parameters.is_fixed = wp.vec3(*(given.fixed or given.twist)), given.fixed is not None
+        parameters.ahead_share, parameters.ahead_speed = given.ahead_share, given.ahead_speed
+        parameters.turning_share, parameters.turning_rate = given.turning_share, wp.vec2(*given.turning_rate)
+        parameters.push, parameters.waits = variation.push, wp.array(waits, dtype=wp.int32, device=device)
+        self._staged = parameters.staged = wp.zeros(1 + COMMANDS - HEAD, dtype=wp.float32, device=device)
         self._stage: list[float] = []
         self.commands = wp.zeros((sim.worlds, COMMANDS), dtype=wp.float32, device=device)
         """Twist (3), head (4) and body (6)."""
         clocks = wp.zeros((sim.worlds, len(seconds)), dtype=wp.int32, device=device)
         first = buffers.chosen, sim.drive.dice.counters
-        self.tick = bind(_tick, sim.worlds, *first, plan, clocks, self.commands, sim.qvel, device=device)
+        self.tick = bind(_tick, sim.worlds, *first, parameters, clocks, self.commands, sim.qvel, device=device)
         keyframe = wp.array(sim.start.qpos, dtype=sim.qpos.dtype, device=device)
         spread = variation.start_xy, variation.start_yaw, wp.vec2(*variation.start_height)
         self.place = bind(_place, sim.worlds, *first, keyframe, *spread, buffers.start_qpos, device=device)

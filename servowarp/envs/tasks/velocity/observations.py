@@ -10,7 +10,7 @@ from servowarp.envs.task import Buffers, Mirror
 from servowarp.envs.tasks.velocity.events import centred
 from servowarp.envs.tasks.velocity.robot import (
     JOINTS,
-    Layout,
+    SensorAddresses,
     joint_angle,
     joint_speed,
     projected_gravity,
@@ -31,7 +31,7 @@ Rotations: Any = wp.array(dtype=wp.quat)
 
 
 @wp.struct
-class Senses:
+class SensorModel:
     noise: Floats1D  # ± of each value before the last action
     max_tilt: float
     imu_lag_share: float
@@ -46,7 +46,7 @@ class Senses:
 @kernel
 def _read_state(
     chosen: Mask,
-    layout: Layout,
+    sensors: SensorAddresses,
     slots: Slots,
     home: Floats1D,
     timestep: float,
@@ -77,73 +77,73 @@ def _read_state(
     for i in range(commands.shape[1]):
         critic[world, COMMAND + i] = commands[world, i]
     for foot in range(2):
-        critic[world, FOOT_HEIGHT + foot] = float(sensordata[world, layout.foot_position[foot] + 2])
+        critic[world, FOOT_HEIGHT + foot] = float(sensordata[world, sensors.foot_position[foot] + 2])
         critic[world, AIR_TIME + foot] = float(air_steps[world, foot]) * timestep
         critic[world, CONTACT + foot] = wp.where(in_contact[world, foot], 1.0, 0.0)
-        force = vector_at(sensordata, world, layout.foot_force[foot])
+        force = vector_at(sensordata, world, sensors.foot_force[foot])
         for axis in range(3):
             critic[world, FORCE + 3 * foot + axis] = wp.sign(force[axis]) * wp.log(1.0 + wp.abs(force[axis]))
 
 
 @kernel
-def _redraw(chosen: Mask, counters: Counters, senses: Senses) -> None:
+def _redraw(chosen: Mask, counters: Counters, model: SensorModel) -> None:
     world = wp.tid()
     if chosen[world]:
         key = stream_key(counters, world, _TILT, PER_WORLD)
         height, bearing = centred(key, 0), wp.pi * centred(key, 1)
         radius = wp.sqrt(1.0 - height * height)
         axis = wp.vec3(radius * wp.cos(bearing), radius * wp.sin(bearing), height)
-        senses.tilt[world] = wp.quat_from_axis_angle(axis, senses.max_tilt * uniform(key, 2))
+        model.tilt[world] = wp.quat_from_axis_angle(axis, model.max_tilt * uniform(key, 2))
         key = stream_key(counters, world, _BIAS, PER_EPISODE)
-        for joint in range(senses.bias.shape[1]):
-            senses.bias[world, joint] = senses.max_bias * centred(key, joint)
+        for joint in range(model.bias.shape[1]):
+            model.bias[world, joint] = model.max_bias * centred(key, joint)
 
 
 @kernel
-def _sense(chosen: Mask, counters: Counters, senses: Senses, critic: Floats, actor: Floats) -> None:
+def _measure(chosen: Mask, counters: Counters, model: SensorModel, critic: Floats, actor: Floats) -> None:
     world = wp.tid()
     if not chosen[world]:
         return
-    age = counters.step[world] // senses.substeps
-    imu_is_late = uniform(stream_key(counters, world, _LAG, PER_EPISODE), age // _LAG_PERIOD) < senses.imu_lag_share
+    age = counters.step[world] // model.substeps
+    imu_is_late = uniform(stream_key(counters, world, _LAG, PER_EPISODE), age // _LAG_PERIOD) < model.imu_lag_share
     for i in range(actor.shape[1]):
         actor[world, i] = critic[world, i]
-    for i in range(senses.last.shape[1]):
-        is_late = (i < POSITION and imu_is_late) or (i >= VELOCITY and senses.joint_velocity_lag)
+    for i in range(model.last.shape[1]):
+        is_late = (i < POSITION and imu_is_late) or (i >= VELOCITY and model.joint_velocity_lag)
         if is_late and age > 0:
-            actor[world, i] = senses.last[world, i]
-        senses.last[world, i] = critic[world, i]
-    spin = wp.quat_rotate_inv(senses.tilt[world], vector_at(actor, world, SPIN))
-    gravity = wp.quat_rotate_inv(senses.tilt[world], vector_at(actor, world, GRAVITY))
+            actor[world, i] = model.last[world, i]
+        model.last[world, i] = critic[world, i]
+    spin = wp.quat_rotate_inv(model.tilt[world], vector_at(actor, world, SPIN))
+    gravity = wp.quat_rotate_inv(model.tilt[world], vector_at(actor, world, GRAVITY))
     for axis in range(3):
         actor[world, SPIN + axis] = spin[axis]
         actor[world, GRAVITY + axis] = gravity[axis]
-    for joint in range(senses.bias.shape[1]):
-        actor[world, POSITION + joint] = actor[world, POSITION + joint] + senses.bias[world, joint]
+    for joint in range(model.bias.shape[1]):
+        actor[world, POSITION + joint] = actor[world, POSITION + joint] + model.bias[world, joint]
     key = stream_key(counters, world, _NOISE, PER_STEP)
-    for i in range(senses.noise.shape[0]):
-        actor[world, i] = actor[world, i] + senses.noise[i] * centred(key, i)
+    for i in range(model.noise.shape[0]):
+        actor[world, i] = actor[world, i] + model.noise[i] * centred(key, i)
 
 
 class Observer:
-    """The critic reads the true state. The actor gets its first 61 values late, turned, biased and noisy."""
+    """The critic reads the true state. The actor gets its first 61 values with lag, tilt, bias and noise."""
 
-    def __init__(self, noise: Noise, sim: Sim, buffers: Buffers, layout: Any, commands: wp.array) -> None:
+    def __init__(self, noise: Noise, sim: Sim, buffers: Buffers, sensors: Any, commands: wp.array) -> None:
         worlds, device = sim.worlds, sim.device
         sizes = [noise.angular_velocity, noise.gravity, noise.joint_position, noise.joint_velocity]
-        senses: Any = Senses()
-        senses.noise = wp.array(np.repeat(sizes, [3, 3, JOINTS, JOINTS]), dtype=wp.float32, device=device)
-        senses.max_tilt, senses.max_bias = noise.imu_tilt, noise.encoder_bias
-        senses.imu_lag_share, senses.joint_velocity_lag = noise.imu_lag_share, noise.joint_velocity_lag
-        senses.substeps, senses.bias = sim.substeps, buffers.target_bias
-        senses.tilt = wp.zeros(worlds, dtype=wp.quat, device=device)
-        senses.last = wp.zeros((worlds, ACTION), dtype=wp.float32, device=device)
+        model: Any = SensorModel()
+        model.noise = wp.array(np.repeat(sizes, [3, 3, JOINTS, JOINTS]), dtype=wp.float32, device=device)
+        model.max_tilt, model.max_bias = noise.imu_tilt, noise.encoder_bias
+        model.imu_lag_share, model.joint_velocity_lag = noise.imu_lag_share, noise.joint_velocity_lag
+        model.substeps, model.bias = sim.substeps, buffers.target_bias
+        model.tilt = wp.zeros(worlds, dtype=wp.quat, device=device)
+        model.last = wp.zeros((worlds, ACTION), dtype=wp.float32, device=device)
         actor, critic = buffers.observations["actor"], buffers.observations["critic"]
         self._read_state = bind(
             _read_state,
             worlds,
             buffers.chosen,
-            layout,
+            sensors,
             wp.array(sim.drive.addresses, dtype=Slot, device=device),
             wp.array(sim.home, dtype=wp.float32, device=device),
             sim.timestep,
@@ -157,13 +157,13 @@ class Observer:
             critic,
             device=device,
         )
-        first = buffers.chosen, sim.drive.dice.counters, senses
-        self._sense = bind(_sense, worlds, *first, critic, actor, device=device)
+        first = buffers.chosen, sim.drive.dice.counters, model
+        self._measure = bind(_measure, worlds, *first, critic, actor, device=device)
         self.redraw = bind(_redraw, worlds, *first, device=device)
 
     def observe(self) -> None:
         self._read_state()
-        self._sense()
+        self._measure()
 
 
 def mirrors() -> dict[str, Mirror]:

@@ -14,7 +14,7 @@ from servowarp.envs.tasks.velocity.robot import (
     HEAD_JOINTS,
     HEAD_START,
     JOINTS,
-    Layout,
+    SensorAddresses,
     joint_angle,
     projected_gravity,
     trunk_rotation,
@@ -47,11 +47,11 @@ _STANDING_STD, _MOVING_STD = (0.1, 0.05, 0.15, 0.15, 0.1), (0.3, 0.05, 0.4, 0.4,
 _HEAD_SMOOTHING = 0.02
 _SWING_TOP = 0.02  # m
 _SOFT_RANGE = 0.9
-_STILL = 0.01  # a twist up to this size means standing
+_STANDING_TWIST = 0.01  # a twist up to this size means standing
 
 
 @wp.struct
-class Joint:
+class ScoredJoint:
     slot: Slot
     home: float
     soft_low: float
@@ -61,23 +61,23 @@ class Joint:
 
 
 @wp.struct
-class Memory:
+class RewardState:
     head_error: Floats  # its exponential average
     peak: Floats  # of each foot's present swing, m
     touchdowns: Ints  # as of the previous control step
 
 
-Joints: Any = wp.array(dtype=Joint)
+ScoredJoints: Any = wp.array(dtype=ScoredJoint)
 
 
 @wp.func
 def _is_moving(commands: Floats, world: int) -> bool:
-    return wp.length(wp.vec2(commands[world, 0], commands[world, 1])) + wp.abs(commands[world, 2]) > _STILL
+    return wp.length(wp.vec2(commands[world, 0], commands[world, 1])) + wp.abs(commands[world, 2]) > _STANDING_TWIST
 
 
 @kernel
 def _score_trunk(
-    layout: Layout,
+    sensors: SensorAddresses,
     min_upright: float,
     qpos: Reals,
     qvel: Reals,
@@ -98,22 +98,22 @@ def _score_trunk(
     terms[world, _ANGULAR_VELOCITY] = wp.exp(-wp.length_sq(angular_error) / _ANGULAR_VARIANCE)
     terms[world, _UPRIGHT] = wp.exp(-wp.length_sq(wp.vec2(gravity[0], gravity[1])) / _UPRIGHT_VARIANCE)
     terms[world, _TRUNK_ROTATION] = wp.length_sq(wp.vec2(world_spin[0], world_spin[1]))
-    terms[world, _ANGULAR_MOMENTUM] = wp.length_sq(vector_at(sensordata, world, layout.angular_momentum))
+    terms[world, _ANGULAR_MOMENTUM] = wp.length_sq(vector_at(sensordata, world, sensors.angular_momentum))
     touching = float(0.0)
     for pair in range(3):
-        touching += wp.min(float(sensordata[world, layout.hull_pairs[pair]]), 1.0)
+        touching += wp.min(float(sensordata[world, sensors.hull_pairs[pair]]), 1.0)
     terms[world, _SELF_COLLISION] = touching
     failure[world] = wp.where(-gravity[2] < min_upright, 1, 0)
 
 
 @kernel
 def _score_joints(
-    joints: Joints,
+    joints: ScoredJoints,
     qpos: Reals,
     commands: Floats,
     action: Floats,
     previous_action: Floats,
-    memory: Memory,
+    state: RewardState,
     # Out:
     terms: Floats,
 ) -> None:
@@ -130,8 +130,8 @@ def _score_joints(
         if head >= 0 and head < HEAD_JOINTS:
             error = angle - joint.home - commands[world, HEAD + head]
             tracking += wp.exp(-error * error / _HEAD_VARIANCE)
-            memory.head_error[world, head] = wp.lerp(memory.head_error[world, head], error, _HEAD_SMOOTHING)
-            bias += wp.abs(memory.head_error[world, head])
+            state.head_error[world, head] = wp.lerp(state.head_error[world, head], error, _HEAD_SMOOTHING)
+            bias += wp.abs(state.head_error[world, head])
         else:
             offset = (angle - joint.home) / wp.where(is_moving, joint.moving_std, joint.standing_std)
             pose += offset * offset
@@ -144,36 +144,36 @@ def _score_joints(
 
 @kernel
 def _score_feet(
-    layout: Layout,
+    sensors: SensorAddresses,
     swing_steps: wp.vec2,
     sensordata: Reals,
     in_contact: Flags,
     air_steps: Ints,
     touchdowns: Ints,
     commands: Floats,
-    memory: Memory,
+    state: RewardState,
     # Out:
     terms: Floats,
 ) -> None:
     world = wp.tid()
     swinging, clearance, landing, slip = float(0.0), float(0.0), float(0.0), float(0.0)
     for foot in range(2):
-        height = float(sensordata[world, layout.foot_position[foot] + 2])
-        velocity = vector_at(sensordata, world, layout.foot_velocity[foot])
+        height = float(sensordata[world, sensors.foot_position[foot] + 2])
+        velocity = vector_at(sensordata, world, sensors.foot_velocity[foot])
         speed = wp.length(wp.vec2(velocity[0], velocity[1]))
         aloft = float(air_steps[world, foot])
         if aloft > swing_steps[0] and aloft < swing_steps[1]:
             swinging += 1.0
         clearance += wp.abs(height - _SWING_TOP) * speed
-        if touchdowns[world, foot] != memory.touchdowns[world, foot]:
-            miss = memory.peak[world, foot] / _SWING_TOP - 1.0
+        if touchdowns[world, foot] != state.touchdowns[world, foot]:
+            miss = state.peak[world, foot] / _SWING_TOP - 1.0
             landing += miss * miss
-            memory.peak[world, foot] = 0.0
-            memory.touchdowns[world, foot] = touchdowns[world, foot]
+            state.peak[world, foot] = 0.0
+            state.touchdowns[world, foot] = touchdowns[world, foot]
         if in_contact[world, foot]:
             slip += speed * speed
         else:
-            memory.peak[world, foot] = wp.max(memory.peak[world, foot], height)
+            state.peak[world, foot] = wp.max(state.peak[world, foot], height)
     moving = wp.where(_is_moving(commands, world), 1.0, 0.0)
     terms[world, _AIR_TIME] = moving * swinging
     terms[world, _FOOT_CLEARANCE] = moving * clearance
@@ -182,36 +182,36 @@ def _score_feet(
 
 
 @kernel
-def _forget(chosen: Mask, memory: Memory) -> None:
+def _reset(chosen: Mask, state: RewardState) -> None:
     world = wp.tid()
     if chosen[world]:
         for head in range(HEAD_JOINTS):
-            memory.head_error[world, head] = 0.0
+            state.head_error[world, head] = 0.0
         for foot in range(2):
-            memory.peak[world, foot] = 0.0
-            memory.touchdowns[world, foot] = 0
+            state.peak[world, foot] = 0.0
+            state.touchdowns[world, foot] = 0
 
 
 class Scorer:
-    def __init__(self, config: VelocitySettings, sim: Sim, buffers: Buffers, layout: Any, commands: wp.array) -> None:
+    def __init__(self, config: VelocitySettings, sim: Sim, buffers: Buffers, sensors: Any, commands: wp.array) -> None:
         def launch(compiled: wp.Kernel, *arguments: Any) -> Any:
             return bind(compiled, sim.worlds, *arguments, device=sim.device)
 
-        memory: Any = Memory()
-        memory.head_error = wp.zeros((sim.worlds, HEAD_JOINTS), dtype=wp.float32, device=sim.device)
-        memory.peak = wp.zeros((sim.worlds, 2), dtype=wp.float32, device=sim.device)
-        memory.touchdowns = wp.zeros((sim.worlds, 2), dtype=wp.int32, device=sim.device)
+        state: Any = RewardState()
+        state.head_error = wp.zeros((sim.worlds, HEAD_JOINTS), dtype=wp.float32, device=sim.device)
+        state.peak = wp.zeros((sim.worlds, 2), dtype=wp.float32, device=sim.device)
+        state.touchdowns = wp.zeros((sim.worlds, 2), dtype=wp.int32, device=sim.device)
         sensordata, terms = sim.data("sensordata"), buffers.terms
-        trunk = layout, math.cos(config.max_tilt), sim.qpos, sim.qvel, sensordata
+        trunk = sensors, math.cos(config.max_tilt), sim.qpos, sim.qvel, sensordata
         swing_steps = wp.vec2(*(seconds / sim.timestep for seconds in config.swing_seconds))
-        feet = layout, swing_steps, sensordata, sim.feet.in_contact, sim.feet.air_steps, sim.feet.touchdowns
+        feet = sensors, swing_steps, sensordata, sim.feet.in_contact, sim.feet.air_steps, sim.feet.touchdowns
         actions = buffers.action, buffers.previous_action
         self._parts = (
             launch(_score_trunk, *trunk, commands, terms, buffers.failure),
-            launch(_score_joints, _pack_joints(sim), sim.qpos, commands, *actions, memory, terms),
-            launch(_score_feet, *feet, commands, memory, terms),
+            launch(_score_joints, _pack_joints(sim), sim.qpos, commands, *actions, state, terms),
+            launch(_score_feet, *feet, commands, state, terms),
         )
-        self.forget = launch(_forget, buffers.chosen, memory)
+        self.reset = launch(_reset, buffers.chosen, state)
 
     def score(self) -> None:
         for part in self._parts:
@@ -219,11 +219,11 @@ class Scorer:
 
 
 def _pack_joints(sim: Sim) -> wp.array:
-    joints = records(Joint, JOINTS)
+    joints = records(ScoredJoint, JOINTS)
     joints["slot"], joints["home"] = sim.drive.addresses, sim.home
     low, high = np.nan_to_num(joint_ranges(sim), posinf=1e6, neginf=-1e6).T
     margin = (1 - _SOFT_RANGE) / 2 * (high - low)
     joints["soft_low"], joints["soft_high"] = low + margin, high - margin
     for name, leg in (("standing_std", _STANDING_STD), ("moving_std", _MOVING_STD)):
         joints[name] = [*leg, *[0] * HEAD_JOINTS, *leg]
-    return wp.array(joints, dtype=Joint, device=sim.device)
+    return wp.array(joints, dtype=ScoredJoint, device=sim.device)

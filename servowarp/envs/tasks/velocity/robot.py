@@ -27,7 +27,7 @@ HULLS = ("trunk_base_self_collision", "left_leg_self_collision", "right_leg_self
 
 
 @wp.struct
-class Layout:
+class SensorAddresses:
     """Addresses in `sensordata`; a vec2i has the left foot's, then the right's."""
 
     foot_position: wp.vec2i
@@ -52,7 +52,7 @@ def add_sensors(spec: mujoco.MjSpec) -> None:
         add_contact_sensor(spec, f"task_hulls_{number}", ["found"], 1, **pair)
 
 
-def find_layout(sim: Sim) -> Any:
+def sensor_addresses(sim: Sim) -> Any:
     model = sim.model
     is_floating = model.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE and model.jnt_bodyid[0] == model.body(TRUNK).id
     if tuple(sim.joint_names) != JOINT_NAMES or not is_floating:
@@ -64,13 +64,13 @@ def find_layout(sim: Sim) -> Any:
     def address(name: str) -> int:
         return int(model.sensor(name).adr[0])
 
-    layout: Any = Layout()
-    layout.foot_position = wp.vec2i(*(address(f"task_{site}_position") for site in FOOT_SITES))
-    layout.foot_velocity = wp.vec2i(*(address(f"task_{site}_velocity") for site in FOOT_SITES))
-    layout.foot_force = wp.vec2i(*(int(model.sensor_adr[s]) + field_offsets(model, s)["force"] for s in gating))
-    layout.angular_momentum = address("task_momentum")
-    layout.hull_pairs = wp.vec3i(*(address(f"task_hulls_{number}") for number in range(3)))
-    return layout
+    sensors: Any = SensorAddresses()
+    sensors.foot_position = wp.vec2i(*(address(f"task_{site}_position") for site in FOOT_SITES))
+    sensors.foot_velocity = wp.vec2i(*(address(f"task_{site}_velocity") for site in FOOT_SITES))
+    sensors.foot_force = wp.vec2i(*(int(model.sensor_adr[s]) + field_offsets(model, s)["force"] for s in gating))
+    sensors.angular_momentum = address("task_momentum")
+    sensors.hull_pairs = wp.vec3i(*(address(f"task_hulls_{number}") for number in range(3)))
+    return sensors
 
 
 @wp.func

@@ -24,7 +24,7 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 
 
 class Noise(Settings):
-    """What stands between the state and the actor. Sizes are ± and uniform."""
+    """The errors in the actor's observations. Sizes are ± and uniform."""
 
     angular_velocity: NonNegative = 0.03
     gravity: NonNegative = 0.01

@@ -19,12 +19,12 @@ class VelocityTask(Task):
     def __init__(self, config: VelocitySettings, sim: Sim, buffers: Buffers) -> None:
         self._config, self._com_weights = config, sim.randomizer.com_weights
         self._com_sizes: list[float] = []
-        layout = robot.find_layout(sim)
+        sensors = robot.sensor_addresses(sim)
         self._events = Events(config, sim, buffers)
         self.commands = self._events.commands
         """(worlds, 13), live. What is written here holds until the command's next draw."""
-        self._observer = observations.Observer(config.noise, sim, buffers, layout, self.commands)
-        self._scorer = rewards.Scorer(config, sim, buffers, layout, self.commands)
+        self._observer = observations.Observer(config.noise, sim, buffers, sensors, self.commands)
+        self._scorer = rewards.Scorer(config, sim, buffers, sensors, self.commands)
 
     def follow_curriculum(self, step: float) -> Sequence[float]:
         self._events.follow_curriculum(step)
@@ -43,7 +43,7 @@ class VelocityTask(Task):
     def reset(self) -> None:
         self._events.tick()
         self._observer.redraw()
-        self._scorer.forget()
+        self._scorer.reset()
 
     def score(self) -> None:
         self._scorer.score()

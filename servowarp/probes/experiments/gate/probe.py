@@ -19,11 +19,11 @@ from servowarp.sim.contacts.sensors import GATES, frame_of, signal_reader
 from servowarp.sim.contacts.soles import sole_points
 from servowarp.sim.engines.frames import rotation_reader
 from servowarp.sim.gait import stepping_targets
-from servowarp.sim.recorder import Recording, Seconds, record
+from servowarp.sim.recorder import Seconds, Trace, record
 from servowarp.sim.scene import Scene
 from servowarp.sim.sim import Sim
 
-_TRACE_SECONDS = 3.0
+_PLOT_SECONDS = 3.0
 Share = Annotated[NonNegative, Field(lt=1)]
 
 
@@ -57,14 +57,13 @@ class Gate(StandingProbe):
         config = config.replace(feet=feet.replace(names=self.foot_names or feet.names))
         sim = Sim(config, scene.add_floor)
         sensors, part = FootReaders(sim), portion(progress, "stand", 0, 2)
-        run = self.stand(sim, self.duration, lambda step: sim.home, sensors.readers, part, pushed=True)
-        return {"stand": self.audit(sensors, run), "gait": self._walk(config, scene, portion(progress, "gait", 1, 2))}
+        trace = self.stand(sim, self.duration, lambda step: sim.home, sensors.readers, part, pushed=True)
+        return {"stand": self.audit(sensors, trace), "gait": self._walk(config, scene, portion(progress, "gait", 1, 2))}
 
     def _walk(self, config: SimConfig, scene: Scene, progress: Progress) -> dict[str, Any]:
         if self.policy:
-            from servowarp.probes.experiments.gate.policy_gait import (
-                PolicyGait,  # with it come Gymnasium and onnxruntime
-            )
+            # Imported here, since it loads Gymnasium and onnxruntime.
+            from servowarp.probes.experiments.gate.policy_gait import PolicyGait
 
             gait = PolicyGait(config, self.policy, self.duration)
             sensors = FootReaders(gait.sim)
@@ -79,11 +78,15 @@ class Gate(StandingProbe):
 
         return self.audit(sensors, record(sim, duration, targets, sensors.readers, progress))
 
-    def audit(self, sensors: "FootReaders", run: Recording) -> dict[str, Any]:
+    def audit(self, sensors: "FootReaders", trace: Trace) -> dict[str, Any]:
         """Every gate on each foot's first sensor, then each sensor on its own."""
         sim, feet = sensors.sim, sensors.sim.config.feet or Feet()
-        counted, height, speed = run.upright & (run.time[:, None] >= self.skip - 1e-9), run["height"], run["speed"]
-        gated = run["signals"] > [feet.threshold_of(gate) for gate in GATES]
+        counted, height, speed = (
+            trace.upright & (trace.time[:, None] >= self.skip - 1e-9),
+            trace["height"],
+            trace["speed"],
+        )
+        gated = trace["signals"] > [feet.threshold_of(gate) for gate in GATES]
 
         def compare(channels: list[int], which: list[int]) -> dict[str, Any]:
             def derive(down: np.ndarray) -> Footfalls:
@@ -94,8 +97,8 @@ class Gate(StandingProbe):
             return {name: score(footfalls, truth, counted) for name, footfalls in (gates | {"truth": truth}).items()}
 
         first = [sensors.foot_of.index(foot) for foot in range(height.shape[2])]
-        figures = compare(first, list(range(len(first)))) | run.counts() | {"samples": counted.sum() * len(first)}
-        figures["sensors"] = {
+        metrics = compare(first, list(range(len(first)))) | trace.counts() | {"samples": counted.sum() * len(first)}
+        metrics["sensors"] = {
             sim.model.sensor(sensor).name or f"sensor {sensor}": {
                 "foot": sim.feet.names[foot],
                 "frame": frame_of(sim.model, sensor),
@@ -103,15 +106,15 @@ class Gate(StandingProbe):
             }
             for channel, (sensor, foot) in enumerate(zip(sensors.sensors, sensors.foot_of, strict=True))
         }
-        if run.sound.any():
-            shown = run.upright[:, 0] & (run.time <= _TRACE_SECONDS)
-            figures["trace"] = {
+        if trace.valid.any():
+            shown = trace.upright[:, 0] & (trace.time <= _PLOT_SECONDS)
+            metrics["trace"] = {
                 "foot": sim.feet.names[0],
-                "time_s": run.time[shown].round(6),
+                "time_s": trace.time[shown].round(6),
                 "height_m": height[shown, 0, 0].round(6),
                 "down": dict(zip(GATES, gated[shown, 0, first[0]].T, strict=True)),
             }
-        return figures
+        return metrics
 
 
 class FootReaders:

@@ -76,16 +76,16 @@ class Step(StandingProbe):
         stepped = sim.home + size * np.eye(len(sim.home))[column]
         readers = {"position": lambda: sim.joint_positions()[:, column]}
         duration = rest * sim.timestep + max(self.duration, 10 * sim.timestep)
-        run = record(sim, duration, lambda step: sim.home if step < rest else stepped, readers, progress)
-        time, positions = run.time[rest - 1 :] - run.time[rest - 1], run["position"][rest - 1 :]
-        worlds = [response.step_figures(time, position, stepped[column], size) for position in positions.T]
-        figures = run.counts() | {"joint": sim.joint_names[column], "step_rad": size}
-        for name in response.STEP_FIGURES:
-            figures |= statistics.mean(name, [world[name] for world in worlds])
+        trace = record(sim, duration, lambda step: sim.home if step < rest else stepped, readers, progress)
+        time, positions = trace.time[rest - 1 :] - trace.time[rest - 1], trace["position"][rest - 1 :]
+        worlds = [response.step_metrics(time, position, stepped[column], size) for position in positions.T]
+        metrics = trace.counts() | {"joint": sim.joint_names[column], "step_rad": size}
+        for name in response.STEP_METRICS:
+            metrics |= statistics.mean(name, [world[name] for world in worlds])
         every = -(-len(time) // _PLOT_POINTS)
         curve = statistics.band(positions[::every] - sim.home[column])
         unsettled = sum(np.isnan(world["settling_time_s"]) for world in worlds)
-        return figures | {
+        return metrics | {
             "unsettled_worlds": unsettled,
             "response": {"time_s": time[::every].round(6), "travel_rad": curve},
         }
@@ -103,8 +103,10 @@ class Step(StandingProbe):
             [size + self.size * np.sin(2 * np.pi * hz * t) for hz, t in zip(frequencies, clocks, strict=True)]
         )
         unit, readers = np.eye(len(sim.home))[column], {"position": lambda: sim.joint_positions()[:, column]}
-        run = record(sim, len(offsets) * sim.timestep, lambda step: sim.home + offsets[step] * unit, readers, progress)
-        pieces = np.split(run["position"], np.cumsum(lengths)[:-1])
+        trace = record(
+            sim, len(offsets) * sim.timestep, lambda step: sim.home + offsets[step] * unit, readers, progress
+        )
+        pieces = np.split(trace["position"], np.cumsum(lengths)[:-1])
         gains = np.array(
             [
                 response.sine_response(clock[rest:] + sim.timestep, piece[rest:], hz, self.size)
@@ -117,32 +119,32 @@ class Step(StandingProbe):
         }
         bandwidths = [response.bandwidth(frequencies, gain) for gain in np.abs(gains).T]
         return (
-            run.counts()
+            trace.counts()
             | statistics.mean("bandwidth_hz", bandwidths)
             | {"sweep": {"frequency_hz": frequencies, **curves}}
         )
 
     def _jitter(self, sim: Sim, floats: bool, progress: Progress) -> dict[str, Any]:
-        """The RMS difference in speed between a run with noisy actions and its quiet twin."""
+        """The RMS difference in speed between an episode with noisy actions and the same one without."""
         begin, end = _JITTER_WINDOW
         steps = max(1, round(end / sim.control_dt))
         draws = sim.drive.dice.sample("jitter", steps * len(sim.home)).reshape(sim.worlds, steps, -1)
         readers = {"joint": sim.joint_velocities} | ({"trunk": Trunk(sim).angular_velocity} if floats else {})
-        runs = []
+        traces = []
         for index, noise in enumerate((0 * draws, self.jitter * (2 * draws - 1))):
             targets, part = (sim.home + noise).transpose(1, 0, 2).__getitem__, portion(progress, "", index, 2)
             if floats:
-                runs.append(self.stand(sim, end, targets, readers, part, pushed=False))
+                traces.append(self.stand(sim, end, targets, readers, part, pushed=False))
             else:
                 sim.reset(seed=sim.config.seed)
-                runs.append(record(sim, end, targets, readers, part))
-        both, samples = runs[0].sound & runs[1].sound, min(len(run.time) for run in runs)
-        counted = np.logical_and(*(run.upright[:samples, both[run.sound]] for run in runs))
-        counted &= runs[0].time[:samples, None] >= begin
-        figures = runs[1].counts() | statistics.mean("trunk_jitter_radps", [])
+                traces.append(record(sim, end, targets, readers, part))
+        both, samples = traces[0].valid & traces[1].valid, min(len(trace.time) for trace in traces)
+        counted = np.logical_and(*(trace.upright[:samples, both[trace.valid]] for trace in traces))
+        counted &= traces[0].time[:samples, None] >= begin
+        metrics = traces[1].counts() | statistics.mean("trunk_jitter_radps", [])
         for name, combine in (("joint", np.mean), ("trunk", np.sum))[: len(readers)]:
-            quiet, noisy = (run[name][:samples, both[run.sound]] for run in runs)
+            quiet, noisy = (trace[name][:samples, both[trace.valid]] for trace in traces)
             with np.errstate(invalid="ignore"):
                 power = np.where(counted, combine((noisy - quiet) ** 2, axis=2), 0).sum(axis=0) / counted.sum(axis=0)
-            figures |= statistics.mean(f"{name}_jitter_radps", np.sqrt(power))
-        return figures
+            metrics |= statistics.mean(f"{name}_jitter_radps", np.sqrt(power))
+        return metrics

@@ -1,29 +1,29 @@
-"""The figures of a step response and of a frequency response, for one world each."""
+"""The metrics of a step response and of a frequency response, for one world each."""
 
 import numpy as np
 
 SETTLING_BAND = 0.02
 _ONSET = 0.01
 _HALF_POWER = 0.5**0.5
-STEP_FIGURES = ("rise_time_s", "settling_time_s", "overshoot", "steady_error_rad", "latency_s")
+STEP_METRICS = ("rise_time_s", "settling_time_s", "overshoot", "steady_error_rad", "latency_s")
 
 
-def step_figures(time: np.ndarray, position: np.ndarray, target: float, size: float) -> dict[str, float]:
+def step_metrics(time: np.ndarray, position: np.ndarray, target: float, size: float) -> dict[str, float]:
     """`position[0]` is where the joint was at time 0, when its target moved by `size` to `target`.
 
-    A figure is NaN where the joint did not move, or had not settled by the last tenth of the record.
+    A metric is NaN where the joint did not move, or had not settled by the last tenth of the record.
     """
     tail = max(1, len(time) // 10)
     final = position[-tail:].mean()
-    figures = dict.fromkeys(STEP_FIGURES, np.nan) | {"steady_error_rad": abs(target - final)}
+    metrics = dict.fromkeys(STEP_METRICS, np.nan) | {"steady_error_rad": abs(target - final)}
     if (final - position[0]) / size < _ONSET:
-        return figures
+        return metrics
     share = (position - position[0]) / (final - position[0])
     outside = np.abs(share - 1) - SETTLING_BAND
     last = np.flatnonzero(outside > 0)[-1]
     if last < len(time) - tail:
-        figures["settling_time_s"] = _first_crossing(time[last:], -outside[last:], 0.0)
-    return figures | {
+        metrics["settling_time_s"] = _first_crossing(time[last:], -outside[last:], 0.0)
+    return metrics | {
         "rise_time_s": _first_crossing(time, share, 0.9) - _first_crossing(time, share, 0.1),
         "overshoot": max(0.0, share.max() - 1),
         "latency_s": _first_crossing(time, (position - position[0]) / size, _ONSET),

@@ -26,7 +26,7 @@ def _motion(name: str, time: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return rng.uniform(1.0, 1.4) * np.sin(2 * np.pi * rng.uniform(0.15, 0.25) * time)
 
 
-class Bench:
+class Pendulums:
     """`loads` are gravity's torque in N·m with the arm level. Positions are (steps, runs) in rad."""
 
     def __init__(self, loads: Sequence[float], timestep: float, seed: int) -> None:

@@ -1,4 +1,4 @@
-"""How probe reports write a figure with its interval, and draw a band."""
+"""How probe reports write a metric with its interval, and draw a band."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,14 +12,14 @@ from servowarp.reports.plots import colour, in_legend
 DEGREES = 180 / math.pi
 
 
-def cell(figures: Mapping[str, Any], name: str, scale: float = 1.0, digits: int = 1) -> str:
+def cell(metrics: Mapping[str, Any], name: str, scale: float = 1.0, digits: int = 1) -> str:
     """ "1.34 ±0.02", or "0.0 (0.0–5.7)" where the interval is lopsided, or "-" for what was not measured."""
-    if figures.get(name) is None:
+    if metrics.get(name) is None:
         return "-"
-    value, text = figures[name] * scale, f"{figures[name] * scale:z.{digits}f}"
-    if figures.get(f"{name}_ci") is None:
+    value, text = metrics[name] * scale, f"{metrics[name] * scale:z.{digits}f}"
+    if metrics.get(f"{name}_ci") is None:
         return text
-    low, high = (end * scale for end in figures[f"{name}_ci"])
+    low, high = (end * scale for end in metrics[f"{name}_ci"])
     below, above = f"{value - low:.{digits}f}", f"{high - value:.{digits}f}"
     return f"{text} ±{above}" if below == above else f"{text} ({low:z.{digits}f}–{high:z.{digits}f})"
 
@@ -37,13 +37,13 @@ def draw_band(
     axes.plot(x, median, color=colour(index), label=in_legend(label))
 
 
-def trouble_notes(where: str, figures: Mapping[str, Any]) -> list[Block]:
+def trouble_notes(where: str, metrics: Mapping[str, Any]) -> list[Block]:
     counts = (
         ("diverged", "diverged (try a smaller timestep)"),
         ("overflowed", "ran out of room for contacts or constraints"),
     )
     return [
-        Note(f"{where}: {figures[kind]} worlds {what}, and are left out of every figure.", warning=True)
+        Note(f"{where}: {metrics[kind]} worlds {what}, and are left out of every metric.", warning=True)
         for kind, what in counts
-        if figures[kind]
+        if metrics[kind]
     ]
