@@ -15,7 +15,7 @@ from servowarp.results import Result
 _FOLDED_DEPTH, _FOLDED_KEYS = 4, 6  # the terminal folds a larger table than this, such as a servo's, into one row
 
 
-def publish_comparison(result: Result, out: Path) -> None:
+def publish_compare(result: Result, out: Path) -> None:
     sides = result.results["sides"]
     page: list[Block] = [Heading("What differs"), *_differences(result.results["differences"], list(sides))]
     page += [Note(warning, warning=True) for warning in result.results["warnings"]]
@@ -77,11 +77,11 @@ def _differences(changed: Mapping[str, Mapping[str, list[Any]]], labels: Sequenc
     return tables
 
 
-def _cell(figure: Mapping[str, Any] | None, digits: int, scale: float = 1.0) -> str:
-    if figure is None or figure["mean"] is None:
+def _cell(metric: Mapping[str, Any] | None, digits: int, scale: float = 1.0) -> str:
+    if metric is None or metric["mean"] is None:
         return "-"
-    spread = "" if figure["std"] is None else f" ± {scale * figure['std']:.{digits}f}"
-    return f"{scale * figure['mean']:z.{digits}f}{spread}"
+    spread = "" if metric["std"] is None else f" ± {scale * metric['std']:.{digits}f}"
+    return f"{scale * metric['mean']:z.{digits}f}{spread}"
 
 
 def _rows(sides: Mapping[str, Any], group: str, title: str, digits: int, scale: float = 1.0) -> list[list[str]]:

@@ -1,10 +1,21 @@
 """The report of any probe. Probe NAME is drawn by `blocks(results, options)` in `reports/NAME.py`."""
 
-import importlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from servowarp.reports import ablation, gate, home, replay, step, transfer
 from servowarp.reports.page import Block, Heading, Note, write_report
 from servowarp.results import Result
+
+_BLOCKS: dict[str, Callable[[Any, Any], list[Block]]] = {
+    "ablation": ablation.blocks,
+    "gate": gate.blocks,
+    "home": home.blocks,
+    "replay": replay.blocks,
+    "step": step.blocks,
+    "transfer": transfer.blocks,
+}
 
 
 def publish_probe(result: Result, out: Path) -> None:
@@ -14,10 +25,10 @@ def publish_probe(result: Result, out: Path) -> None:
         Note(
             f"{setup['robot']} under {', '.join(result.config['setups'])}: {setup['worlds']} worlds, seed "
             f"{setup['seed']}, engine {setup['engine']}. Every actuator meets the same starts and pushes. "
-            "Figures carry 95% confidence intervals over worlds; bands in plots span the middle 80% of worlds."
+            "Metrics carry 95% confidence intervals over worlds; bands in plots span the middle 80% of worlds."
         )
     ]
     for name, options in result.config["probes"].items():
         results = result.results[name] if result.experiment == "probe" else result.results
-        blocks += [Heading(name), *importlib.import_module(f"servowarp.reports.{name}").blocks(results, options)]
+        blocks += [Heading(name), *_BLOCKS[name](results, options)]
     write_report(f"servowarp {result.experiment}", blocks, result, out)

@@ -13,10 +13,10 @@ from typing import Any
 from servowarp.envs.env import Env
 from servowarp.errors import ServowarpError
 from servowarp.files import make_folder, write_whole
-from servowarp.probes.setups import Choice, Choices, make_setups
 from servowarp.progress import Progress, portion, silent
 from servowarp.runtime.threads import cores
 from servowarp.sim.config import SimConfig
+from servowarp.sim.setups import Choice, Choices, make_setups
 from servowarp.training.config import TrainConfig
 
 log = logging.getLogger("servowarp")
@@ -64,7 +64,7 @@ def launch(
     for (label, variant), gate, seed in product(_by_actuator(config, actuators).items(), gates, dict.fromkeys(seeds)):
         side = label if gates == [config.env.gate] else f"{label}-{gate}"
         folder, env = Path(out).resolve() / side / f"seed-{seed}", variant.env.replace(gate=gate, seed=seed)
-        if side not in sides:  # so that a mistake in the last side does not cost the first one's hours
+        if side not in sides:  # check every side before any of them trains
             Env(env.replace(worlds=1))
         sides.setdefault(side, []).append(folder)
         runs[folder] = variant.replace(env=env).model_dump(mode="json")

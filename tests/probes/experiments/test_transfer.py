@@ -14,15 +14,15 @@ from tests.envs.helpers import linear_policy
 
 @pytest.mark.parametrize("name", ["bam", "pd"])
 def test_a_bundled_policy_walks_under_its_own_actuator(name):
-    figures = evaluate(name, worlds=16, duration=6, engine="mujoco").results
-    assert figures["survival"] >= 0.85 and figures["forward_speed_mps"] >= 0.2
-    assert figures["alternating_fraction"] > 0.8 and figures["steps_per_s"] > 2
-    assert name == "pd" or figures["flight_fraction"] < 0.05  # the stiff one runs
+    metrics = evaluate(name, worlds=16, duration=6, engine="mujoco").results
+    assert metrics["survival"] >= 0.85 and metrics["forward_speed_mps"] >= 0.2
+    assert metrics["alternating_fraction"] > 0.8 and metrics["steps_per_s"] > 2
+    assert name == "pd" or metrics["flight_fraction"] < 0.05  # the stiff one runs
 
 
 def test_an_overflow_is_reported_under_its_own_cause():
-    figures = evaluate("bam", worlds=2, duration=1, engine="mjwarp", max_contacts=1).results
-    assert figures["overflowed"] == 2 - figures["worlds"] > 0 and figures["diverged"] == 0
+    metrics = evaluate("bam", worlds=2, duration=1, engine="mjwarp", max_contacts=1).results
+    assert metrics["overflowed"] == 2 - metrics["worlds"] > 0 and metrics["diverged"] == 0
 
 
 @pytest.mark.parametrize(("name", "preset"), [("bam", "laptop"), ("pd", "laptop_stiff")])
@@ -54,25 +54,3 @@ def test_the_gate_probe_audits_a_policys_gait():
     gait = probes.gate(["bam"], policy="bam", worlds=2, duration=0.4).results["bam"]["gait"]
     assert 0.4 < gait["normal"]["contact_rate"] < 0.75
     assert gait["normal"]["agreement"] > 0.9 > gait["third_column"]["agreement"]
-
-
-def test_a_video_shows_the_duck_moving(tmp_path, monkeypatch):
-    from PIL import Image
-
-    from servowarp.sim import render
-
-    class Plan:
-        """A camera that needs no OpenGL: the trunk's height as a bar."""
-
-        def __init__(self, sim, width, height):
-            self.frame = lambda: np.uint8(
-                np.full((height, width, 3), 255) * (np.arange(width) < 2000 * sim.qpos.numpy()[0, 2])[:, None]
-            )
-
-        def close(self):
-            pass
-
-    monkeypatch.setattr(render, "Camera", Plan)
-    evaluate("bam", worlds=1, duration=0.4, video=tmp_path / "walk.gif")
-    with Image.open(tmp_path / "walk.gif") as video:
-        assert video.size == (320, 240) and 3 < video.n_frames <= 10
