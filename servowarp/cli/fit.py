@@ -59,6 +59,7 @@ def fit(
     from servowarp.cli.progress import progress_bar
     from servowarp.files import make_folder
     from servowarp.reports import publish
+    from servowarp.results import FitResult
 
     options = given(
         logs=logs,
@@ -75,7 +76,7 @@ def fit(
         device=device,
         reading=reading,
     )
-    settings = identification.FitConfig(**_merge(config, options))
+    settings = identification.FitConfig(**_merge(config, FitResult, options))
     make_folder(out)
     with progress_bar() as progress:
         result = identification.fit(settings, progress)
@@ -102,11 +103,12 @@ def score(
     """Score an existing servo against pendulum logs, without fitting."""
     from servowarp import identification
     from servowarp.reports import publish
+    from servowarp.results import ScoreResult
 
     options = given(
         logs=logs, servo=servo, model=model, q_offset=q_offset, timestep=timestep, device=device, reading=reading
     )
-    publish(identification.score(identification.ScoreConfig(**_merge(config, options))), out)
+    publish(identification.score(identification.ScoreConfig(**_merge(config, ScoreResult, options))), out)
 
 
 def _range(name: str, text: str) -> list[str]:
@@ -115,19 +117,11 @@ def _range(name: str, text: str) -> list[str]:
     return text.split(":")
 
 
-def _merge(config: Path | None, options: dict[str, Any]) -> dict[str, Any]:
+def _merge(config: Path | None, kind: Any, options: dict[str, Any]) -> dict[str, Any]:
     """A config file's keys, with the command line's on top."""
-    from servowarp.files import read_table
+    from servowarp.results import read_config
 
-    merged: dict[str, Any] = {}
-    if config:
-        table = read_table(config)
-        merged = table["config"] if isinstance(table.get("config"), dict) else table
-        logs = [merged["logs"]] if isinstance(merged.get("logs"), str) else merged.get("logs")
-        if isinstance(logs, list):
-            merged["logs"] = [config.parent / str(path) for path in logs]
-        if isinstance(servo := merged.get("servo"), str) and (config.parent / servo).is_file():
-            merged["servo"] = str(config.parent / servo)
+    merged = read_config(config, kind) if config else {}
     for key, value in options.items():
         both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merged[key] | value if both_tables else value

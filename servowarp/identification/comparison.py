@@ -6,46 +6,52 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.identification.rollouts.pendulum import Bench, as_simulated
+from servowarp.identification.rollouts.base import Rollout, as_candidates, as_simulated
+from servowarp.identification.rollouts.pendulum import pendulum_of
 from servowarp.servos.servo import Servo
 
 OVERLAYS = 12
 OVERLAY_POINTS = 400
 
 
-def compare(bench: Bench, servos: Mapping[str, Servo], held_out: np.ndarray) -> dict[str, Any]:
+def compare(rollout: Rollout, servos: Mapping[str, Servo], held_out: np.ndarray) -> dict[str, Any]:
     """Every log's error under each servo, and the motion in a few. The first servo picks which."""
-    rows = bench.residuals([as_simulated(servo, bench.timestep) for servo in servos.values()])
-    errors = np.add.reduceat(np.abs(rows) * bench.weights.astype(float), bench.edges[:-1], axis=1) / bench.durations
+    rows = rollout.residuals(as_candidates([as_simulated(servo, rollout.timestep) for servo in servos.values()])).T
+    errors = (
+        np.add.reduceat(np.abs(rows) * rollout.weights.astype(float), rollout.edges[:-1], axis=1) / rollout.durations
+    )
     logs = [
         {
             "name": log.name,
-            **asdict(log.rig),
-            "load": log.rig.load,
+            **asdict(pendulum_of(log)),
+            "kp": log.kp,
+            "voltage": log.supply,
+            "load": pendulum_of(log).load,
             "trajectory": log.trajectory,
             "synthetic": log.synthetic,
             "held_out": held_out[index],
-            "samples": bench.edges[index + 1] - bench.edges[index],
-            "seconds": bench.durations[index],
+            "samples": rollout.edges[index + 1] - rollout.edges[index],
+            "seconds": rollout.durations[index],
             "masked": log.masked,
             "remarks": log.remarks,
             "mae_rad": dict(zip(servos, errors[:, index], strict=True)),
         }
-        for index, log in enumerate(bench.logs)
+        for index, log in enumerate(rollout.logs)
     ]
     overlays = []
     for index in _pick(errors[0], held_out):
-        log, residuals = bench.logs[index], rows[:, bench.edges[index] : bench.edges[index + 1]]
-        known = np.isfinite(log.position)
+        log, residuals = rollout.logs[index], rows[:, rollout.edges[index] : rollout.edges[index + 1]]
+        measured = log.position[:, 0]
+        known = np.isfinite(measured)
         thin = slice(None, None, -(-len(log.time) // OVERLAY_POINTS))
         simulated = np.full((len(servos), len(log.time)), np.nan)
-        simulated[:, known] = log.position[known] + residuals
+        simulated[:, known] = measured[known] + residuals
         overlays.append(
             {
                 "log": index,
                 "time": log.time[thin].round(4),
-                "target": np.where(log.enabled, log.target, np.nan)[thin].round(4),
-                "measured": log.position[thin].round(4),
+                "target": np.where(log.enabled, log.target, np.nan)[thin, 0].round(4),
+                "measured": measured[thin].round(4),
                 "simulated": dict(zip(servos, simulated[:, thin].round(4), strict=True)),
             }
         )

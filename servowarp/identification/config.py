@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from servowarp.logs import LogOptions
-from servowarp.servos.servo import FrictionModel, Servo
+from servowarp.servos.parameters import FITTED_ON_REQUEST, PARAMETERS, FrictionModel
+from servowarp.servos.servo import Servo
 from servowarp.settings import Integer, Number, Settings
 
-Figure = Annotated[Number, Field(ge=-1e6, le=1e6)]
+Value = Annotated[Number, Field(ge=-1e6, le=1e6)]
 Timestep = Annotated[Number, Field(ge=1e-4, le=0.02)]
 Paths = Annotated[
     tuple[Path, ...],
@@ -34,10 +35,10 @@ class FitConfig(BenchConfig):
     model: FrictionModel | Literal["all"] = "m6"
     holdout: str = "auto"
     """`kp=400`, `mass=0.5`, `length=0.1`, `trajectory=sin_sin`, `random=0.25` or `none`."""
-    fix: dict[str, Figure] = Field(default_factory=dict)
-    bound: dict[str, tuple[Figure, Figure]] = Field(default_factory=dict)
-    free: tuple[Literal["error_gain_ratio", "max_velocity", "current_limit"], ...] = ()
-    """Firmware figures to fit as well."""
+    fix: dict[str, Value] = Field(default_factory=dict)
+    bound: dict[str, tuple[Value, Value]] = Field(default_factory=dict)
+    free: tuple[Literal[FITTED_ON_REQUEST], ...] = ()  # type: ignore[valid-type]
+    """More parameters to fit as well."""
     timestep: Timestep = 0.005
     """s. Use the step of the simulation that the servo is meant for."""
     ensemble: Annotated[Integer, Field(ge=0, le=1000)] = 32
@@ -45,7 +46,7 @@ class FitConfig(BenchConfig):
     seed: Annotated[Integer, Field(ge=0)] = 0
 
     @model_validator(mode="after")
-    def _check_figures(self) -> Self:
+    def _check_parameters(self) -> Self:
         if 0 < self.ensemble < 5:
             raise ValueError("ensemble: an interval needs at least 5 fits; give 0 for none")
         if both := self.fix.keys() & {*self.bound, *self.free}:
@@ -53,7 +54,7 @@ class FitConfig(BenchConfig):
         for name, (low, high) in self.bound.items():
             if low >= high:
                 raise ValueError(f"bound: {name} needs a low end below its high end, got {low:g} and {high:g}")
-            if low < 0 and name != "q_offset":
+            if low < 0 and name in PARAMETERS and PARAMETERS[name].sign != "any":
                 raise ValueError(f"bound: {name} cannot be negative")
         return self
 
@@ -62,7 +63,7 @@ class ScoreConfig(BenchConfig):
     servo: str | Path | Servo
     """A parameter file or a bundled name."""
     model: FrictionModel | None = None
-    q_offset: Figure | None = None
+    q_offset: Value | None = None
     """The zero of this rig in rad, in place of the file's."""
     timestep: Timestep | None = None
     """s. By default the step that the file was fitted at, or 0.005."""

@@ -13,24 +13,19 @@ from servowarp.identification import flags, plan
 from servowarp.identification.comparison import compare
 from servowarp.identification.config import FitConfig, ScoreConfig
 from servowarp.identification.holdout import hold_out
-from servowarp.identification.rollouts.pendulum import Bench, as_simulated
+from servowarp.identification.rollouts.base import as_candidates, as_simulated
+from servowarp.identification.rollouts.pendulum import PendulumRollout
 from servowarp.identification.search import uncertainty
 from servowarp.identification.search.descent import Problem
 from servowarp.identification.search.ladder import Search
 from servowarp.logs import Log, read_logs
 from servowarp.progress import Progress, silent
-from servowarp.results import Result, library_versions
+from servowarp.results import FitResult, ScoreResult, library_versions
 from servowarp.servos.catalogue import bundled_servos, load_servo
+from servowarp.servos.parameters import PARAMETERS
 from servowarp.servos.servo import Servo
 
 SEARCH_SHARE = 0.6  # of the progress bar
-
-
-class FitResult(Result):
-    @property
-    def servo(self) -> Servo:
-        """The best model on the held-out logs, with its ensemble: what `params.json` holds."""
-        return Servo(**self.results["params"])
 
 
 @dataclass
@@ -65,24 +60,25 @@ def fit_logs(
     seen = [log for log, out in zip(logs, held, strict=True) if not out]
     config = plan.resolve(config, seen).replace(holdout=rule, logs=[path.resolve() for path in config.logs])
     spaces = plan.model_spaces(config, seen)
-    bench = Bench(logs, config.timestep, _device(config.device))
-    training = Bench(seen, config.timestep, bench.device)
+    rollout = PendulumRollout(logs, config.timestep, _device(config.device))
+    training = rollout.select(np.flatnonzero(~held))
+    holdout = rollout.select(np.flatnonzero(held)) if held.any() else None
 
     def errors(servo: Servo) -> dict[str, float | None]:
         return {
-            "train_mae_rad": float(training.errors([servo])[0]),
-            "holdout_mae_rad": float(bench.errors([servo], held.astype(int))[0]) if held.any() else None,
+            "train_mae_rad": float(training.errors(as_candidates([servo]))[0]),
+            "holdout_mae_rad": float(holdout.errors(as_candidates([servo]))[0]) if holdout else None,
         }
 
     search, found = Search(spaces, training, config.seed), _Findings()
     try:
         search.run(lambda what, done: progress(what, SEARCH_SHARE * done))
     except KeyboardInterrupt:
-        if not search.best:
+        if not search.records.best:
             raise
         search.fill_in()
         found.interrupted = True
-    fits = {model: search.best[model][1] for model in plan.wanted_models(config)}
+    fits = {model: search.records.best[model][1] for model in plan.wanted_models(config)}
     ranked_by = "holdout_mae_rad" if held.any() else "train_mae_rad"
     best = fits[min(fits, key=lambda model: errors(fits[model])[ranked_by] or 0.0)]
     problem = Problem(spaces[best.model], training)
@@ -103,45 +99,45 @@ def fit_logs(
         "interrupted": found.interrupted,
         "servowarp": library_versions()["servowarp"],
     }
-    members = [_figures(problem.space.servo(member), problem.space.free) for member in found.members]
+    members = [_values(problem.space.servo(member), problem.space.free) for member in found.members]
     contenders = {best.model: best} | found.baselines
     return FitResult(
         "fit",
         config.model_dump(mode="json"),
         {
             **{
-                model: errors(servo) | {"parameters": _figures(servo, spaces[model].free | spaces[model].fixed)}
+                model: errors(servo) | {"parameters": _values(servo, spaces[model].free | spaces[model].fixed)}
                 for model, servo in fits.items()
             },
             **{label: errors(servo) for label, servo in found.baselines.items()},
             "best_model": best.model,
             "params": best.replace(ensemble=members, fit=provenance).model_dump(mode="json", exclude_none=True),
             **_describe_parameters(found, problem, best, logs),
-            **compare(bench, contenders, held),
+            **compare(rollout, contenders, held),
             "skipped": skipped or {},
             "interrupted": found.interrupted,
-            "device": str(bench.device),
+            "device": str(rollout.device),
             "seconds": time.perf_counter() - started,
-            "history": search.history,
+            "history": search.records.history,
         },
     )
 
 
 def _examine(found: _Findings, problem: Problem, best: Servo, config: FitConfig, progress: Progress) -> None:
-    bench, point = problem.bench, problem.space.point(best)
+    rollout, point = problem.rollout, problem.space.point(best)
     progress("a plain PD, for comparison", SEARCH_SHARE)
-    pd = Search({"m1": plan.pd_space(config, bench.logs)}, bench, config.seed)
+    pd = Search({"m1": plan.pd_space(config, rollout.logs)}, rollout, config.seed)
     pd.run(silent)
-    found.baselines["pd"] = pd.best["m1"][1]
+    found.baselines["pd"] = pd.records.best["m1"][1]
     if models := bundled_servos().get(config.servo):
         published = load_servo(config.servo, best.model if best.model in models else None)
         # Its zero belongs to its authors' rig.
-        found.baselines["published"] = as_simulated(published.replace(q_offset=best.q_offset), bench.timestep)
+        found.baselines["published"] = as_simulated(published.replace(q_offset=best.q_offset), rollout.timestep)
     if not len(point):
         return
     found.sensitivity = uncertainty.Sensitivity.at(problem, point)
     fits = uncertainty.resampled_fits(problem, point, found.sensitivity, config.seed)
-    for count in range(config.ensemble if len(bench.logs) >= uncertainty.MIN_LOGS else 0):
+    for count in range(config.ensemble if len(rollout.logs) >= uncertainty.MIN_LOGS else 0):
         progress("resampling logs", SEARCH_SHARE + (1 - SEARCH_SHARE) * count / config.ensemble)
         found.members.append(next(fits))
     if found.members:
@@ -151,30 +147,30 @@ def _examine(found: _Findings, problem: Problem, best: Servo, config: FitConfig,
 def _describe_parameters(found: _Findings, problem: Problem, best: Servo, logs: Sequence[Log]) -> dict[str, Any]:
     space = problem.space
     point = space.point(best)
-    raised = [*flags.mismatch_flags(logs, best), *flags.design_flags(problem.bench.logs)]
+    raised = [*flags.mismatch_flags(logs, best), *flags.design_flags(problem.rollout.logs)]
     if found.sensitivity:
         groups = uncertainty.loose_groups(problem, found.members, found.sensitivity)
         raised += flags.parameter_flags(space, point, groups)
-    if len(problem.bench.logs) < uncertainty.MIN_LOGS:
+    if len(problem.rollout.logs) < uncertainty.MIN_LOGS:
         message = f"resampling needs {uncertainty.MIN_LOGS} fitted logs, so there is no ensemble and no interval"
         raised.append(flags.flag("few_logs", [], message))
     parameters = {
         name: {
             "value": getattr(best, name),
-            "unit": p.unit,
-            "bounds": (p.low, p.high),
+            "unit": PARAMETERS[name].unit,
+            "bounds": (axis.low, axis.high),
             "interval": found.intervals.get(name),
         }
-        for name, p in space.free.items()
+        for name, axis in space.free.items()
     }
     return {"parameters": parameters, "flags": raised}
 
 
-def _figures(servo: Servo, names: dict[str, Any]) -> dict[str, float]:
+def _values(servo: Servo, names: dict[str, Any]) -> dict[str, float]:
     return {name: getattr(servo, name) for name in names}
 
 
-def score(config: ScoreConfig) -> Result:
+def score(config: ScoreConfig) -> ScoreResult:
     """The error of a servo on some logs, with nothing fitted."""
     servo = load_servo(config.servo, config.model)
     if config.q_offset is not None:
@@ -185,14 +181,14 @@ def score(config: ScoreConfig) -> Result:
         logs=[path.resolve() for path in config.logs],
     )
     logs, skipped = read_logs(config.logs, config.reading, servo.firmware.voltage)
-    bench = Bench(logs, config.timestep, _device(config.device))  # type: ignore[arg-type]
+    rollout = PendulumRollout(logs, config.timestep, _device(config.device))  # type: ignore[arg-type]
     results = {
-        servo.model: {"mae_rad": bench.errors([as_simulated(servo, bench.timestep)])[0]},
+        servo.model: {"mae_rad": rollout.errors(as_candidates([as_simulated(servo, rollout.timestep)]))[0]},
         "flags": list(flags.mismatch_flags(logs, servo)),
-        **compare(bench, {servo.model: servo}, np.zeros(len(logs), dtype=bool)),
+        **compare(rollout, {servo.model: servo}, np.zeros(len(logs), dtype=bool)),
         "skipped": skipped,
     }
-    return Result("score", config.model_dump(mode="json", exclude_none=True), results)
+    return ScoreResult("score", config.model_dump(mode="json", exclude_none=True), results)
 
 
 def _device(name: str) -> Any:

@@ -5,27 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.identification.search.space import LIMITS, Space
+from servowarp.identification.rollouts.pendulum import pendulum_of
+from servowarp.identification.search.space import Space
 from servowarp.logs import Log
+from servowarp.servos.parameters import LIMITS, PARAMETERS
 from servowarp.servos.servo import Servo
 
 Flag = dict[str, Any]
-
-# The first entry whose word is part of a parameter's name gives the experiment that would pin it down.
-_EXPERIMENTS = {
-    "max_velocity": "command steps that are faster than the servo can follow",
-    "current_limit": "lift a load near stall with a high kp",
-    "error_gain_ratio": "saturate the motor with a high kp and fast moves, or give the firmware's error_gain",
-    "quad": "raise and lower a load near the stall torque",
-    "load_friction": "raise and lower both a light and a heavy load slowly (up_and_down)",
-    "stribeck": "sweep slowly through reversals, from rest up to a few rad/s, with a low kp",
-    "alpha": "sweep slowly through reversals, from rest up to a few rad/s, with a low kp",
-    "friction": "let a light and a heavy load swing with torque off (lift_and_drop)",
-    "armature": "let a light load on a short arm swing with torque off (lift_and_drop)",
-    "command_delay": "follow fast targets with a high kp (sin_time_square)",
-    "q_offset": "hold a heavy load on both sides of the vertical (sin_sin)",
-    "": "drive the motor at full speed with a high kp, or measure the winding and give --fix R=OHMS",
-}
 
 
 def flag(kind: str, parameters: Sequence[str], message: str) -> Flag:
@@ -45,7 +31,7 @@ def parameter_flags(space: Space, point: np.ndarray, loose_groups: list[list[int
 
     for group in loose_groups:
         members = [names[index] for index in group]
-        advice = dict.fromkeys(next(v for k, v in _EXPERIMENTS.items() if k in name) for name in members)
+        advice = dict.fromkeys(PARAMETERS[name].experiment for name in members)
         problem = f"separate {', '.join(members[:-1])} and {members[-1]}" if members[1:] else f"determine {members[0]}"
         kind = "inseparable" if members[1:] else "undetermined"
         yield flag(kind, members, f"these logs cannot {problem}; to do so, {'; and '.join(list(advice)[:2])}")
@@ -53,7 +39,7 @@ def parameter_flags(space: Space, point: np.ndarray, loose_groups: list[list[int
 
 def design_flags(logs: Sequence[Log]) -> Iterator[Flag]:
     """Gaps in the experiment, which no statistic of the fit can be relied on to show."""
-    loads = [log.rig.load for log in logs]
+    loads = [pendulum_of(log).load for log in logs]
     if max(loads) < 1.2 * min(loads):
         yield flag(
             "one_load",
@@ -61,7 +47,7 @@ def design_flags(logs: Sequence[Log]) -> Iterator[Flag]:
             "the fitted logs have one load, so nothing checks how kt and friction share the torque at another; "
             "record again with about half or twice the mass",
         )
-    if len({log.rig.kp for log in logs}) == 1:
+    if len({log.kp for log in logs}) == 1:
         yield flag(
             "one_gain",
             ["kt", "R"],

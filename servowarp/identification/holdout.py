@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from servowarp.errors import ServowarpError, suggest
+from servowarp.identification.rollouts.pendulum import pendulum_of
 from servowarp.logs import Log
 
 CONDITIONS: dict[str, Callable[[Log], Any]] = {
-    "kp": lambda log: log.rig.kp,
-    "mass": lambda log: log.rig.mass,
-    "length": lambda log: log.rig.length,
+    "kp": lambda log: log.kp,
+    "mass": lambda log: pendulum_of(log).mass,
+    "length": lambda log: pendulum_of(log).length,
     "trajectory": lambda log: log.trajectory,
 }
 
@@ -22,7 +23,7 @@ def hold_out(logs: Sequence[Log], rule: str, seed: int) -> tuple[np.ndarray, str
     if rule.lower() == "auto":
         if len(logs) < 2:
             raise ServowarpError("one log leaves nothing to hold out; add logs, or give --holdout none")
-        gains = sorted({log.rig.kp for log in logs})
+        gains = sorted({log.kp or 0.0 for log in logs})
         rule = f"kp={gains[len(gains) // 2]:.10g}" if len(gains) >= 3 else "random=0.25"
     key, _, text = (part.strip() for part in rule.partition("="))
     key = key.lower()

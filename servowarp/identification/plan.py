@@ -9,10 +9,12 @@ import numpy as np
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
 from servowarp.identification.config import FitConfig
+from servowarp.identification.rollouts.pendulum import pendulum_of
 from servowarp.identification.search.ladder import CONTAINS, lineage
-from servowarp.identification.search.space import FIRMWARE, Space, check_names, default_parameters, with_bounds
+from servowarp.identification.search.space import Axis, Space, check_names, default_axes, with_bounds
 from servowarp.logs import Log
 from servowarp.servos.catalogue import bundled_firmware, bundled_servos, load_servo
+from servowarp.servos.parameters import FITTED_ON_REQUEST
 from servowarp.servos.servo import Firmware
 
 _MOST_LOAD = 20  # times the stall torque: centimetres or grams give 100 or 1,000 times a real rig's
@@ -39,7 +41,7 @@ def known_firmware(config: FitConfig) -> dict[str, Any]:
 
 
 def resolve(config: FitConfig, logs: Sequence[Log]) -> FitConfig:
-    """The config with its whole firmware spelt out, and every firmware figure that is fitted in `free`."""
+    """The config with its whole firmware spelt out, and every firmware parameter that is fitted in `free`."""
     known = known_firmware(config)
     name = config.servo.lower() if config.servo.lower() in bundled_firmware() else config.servo
     _refuse_impossible_load(name, logs)
@@ -51,38 +53,59 @@ def resolve(config: FitConfig, logs: Sequence[Log]) -> FitConfig:
     elif "max_velocity" in known.keys() - config.firmware.keys():
         free |= {"error_gain_ratio", "max_velocity"}  # Feetech publishes neither, so BAM fits both
 
-    guessed: dict[str, Any] = {"voltage": float(np.median([log.rig.voltage for log in logs]))}
-    kp = float(np.median([log.rig.kp for log in logs]))
+    guessed: dict[str, Any] = {"voltage": float(np.median([log.supply or 0.0 for log in logs]))}
+    kp = float(np.median([log.kp or 0.0 for log in logs]))
     if name not in bundled_firmware():
         guessed["kp"] = kp
     # Only a scale for `error_gain_ratio`: three times the rig's load, or full duty, at a third of a radian.
-    amps = max(log.rig.load for log in logs) / (known.get("voltage", guessed["voltage"]) / 10)
+    amps = max(pendulum_of(log).load for log in logs) / (known.get("voltage", guessed["voltage"]) / 10)
     guessed["error_gain"] = (9 * amps if known.get("control") == "current" and amps else 3) / kp
     return config.replace(
         servo=name,
         firmware=Firmware(**guessed | known).model_dump(exclude_none=True),
-        free=[figure for figure in FIRMWARE if figure in free and figure not in config.fix],
+        free=[each for each in FITTED_ON_REQUEST if each in free and each not in config.fix],
     )
 
 
 def _refuse_impossible_load(name: str, logs: Sequence[Log]) -> None:
     if name not in bundled_servos():
         return
-    servo, rig = load_servo(name), max((log.rig for log in logs), key=lambda rig: rig.load)
-    if (times := rig.load / servo.stall_torque(servo.firmware.voltage)) > _MOST_LOAD:
+    servo, heaviest = load_servo(name), max(map(pendulum_of, logs), key=lambda pendulum: pendulum.load)
+    if (times := heaviest.load / servo.stall_torque(servo.firmware.voltage)) > _MOST_LOAD:
         raise ServowarpError(
-            f"{rig.mass:g} kg at {rig.length:g} m is {times:.0f} times the stall torque of the {name}; "
+            f"{heaviest.mass:g} kg at {heaviest.length:g} m is {times:.0f} times the stall torque of the {name}; "
             "check --servo, and that the mass is in kg and the length in m"
         )
+
+
+def _bench_axes(logs: Sequence[Log], firmware: Firmware) -> dict[str, Axis]:
+    """Wide ranges, scaled by the rig and by no published fit: a bench's load suits its servo."""
+    torque = max(pendulum_of(log).load for log in logs)
+    if torque == 0:
+        raise ServowarpError("no log has a load, so nothing sets the scale of torque; record with a known mass")
+    # At stall a servo gives a few times the torque that its bench asks, and it idles at some rad/s.
+    kt = firmware.voltage / 10
+    return default_axes(
+        {
+            "one": 1.0,
+            "torque": torque,
+            "per_torque": 1 / torque,
+            "inertia": max(pendulum_of(log).inertia for log in logs),
+            "kt": kt,
+            "ohms": kt * firmware.voltage / (3 * torque),
+            "amps": firmware.max_current or torque / kt,
+            "speed": firmware.max_velocity or 10.0,
+        }
+    )
 
 
 def model_spaces(config: FitConfig, logs: Sequence[Log]) -> dict[str, Space]:
     """A space for the wanted model and for each that it contains. `config` is a resolved one."""
     firmware = Firmware(**config.firmware)
-    parameters = default_parameters(logs, firmware)
+    axes = _bench_axes(logs, firmware)
     fixed, bounds = dict(config.fix), dict(config.bound)
     if "command_delay" not in fixed:  # it ends as whole steps, which must lie within its bounds too
-        low, high = bounds.pop("command_delay", (0.0, parameters["command_delay"].high))
+        low, high = bounds.pop("command_delay", (0.0, axes["command_delay"].high))
         first, last = math.ceil(low / config.timestep - 1e-9), math.floor(high / config.timestep + 1e-9)
         if first > last:
             raise ServowarpError(f"bound: command_delay must span a whole step of {config.timestep:g} s")
@@ -90,21 +113,20 @@ def model_spaces(config: FitConfig, logs: Sequence[Log]) -> dict[str, Space]:
             fixed["command_delay"] = first * config.timestep
         else:
             bounds["command_delay"] = (first * config.timestep, last * config.timestep)
-    parameters = {
-        name: parameter
-        for name, parameter in with_bounds(parameters, bounds).items()
-        if name not in FIRMWARE or name in config.free or name in fixed
+    axes = {
+        name: axis
+        for name, axis in with_bounds(axes, bounds).items()
+        if name not in FITTED_ON_REQUEST or name in config.free or name in fixed
     }
     with naming("fix"):
         return {
-            model: Space(config.servo, firmware, model, parameters, fixed)
-            for model in lineage(wanted_models(config)[-1])
+            model: Space(config.servo, firmware, model, axes, fixed) for model in lineage(wanted_models(config)[-1])
         }
 
 
 def pd_space(config: FitConfig, logs: Sequence[Log]) -> Space:
     """A plain PD: stiffness in proportion to kp, damping, a torque limit and armature, and nothing else."""
     firmware = Firmware(**config.firmware).replace(max_velocity=None)
-    parameters = default_parameters(logs, firmware)
-    del parameters["max_velocity"], parameters["current_limit"]
-    return Space(config.servo, firmware, "m1", parameters, {"friction_base": 0.0, "command_delay": 0.0})
+    axes = _bench_axes(logs, firmware)
+    axes = {name: axis for name, axis in axes.items() if name not in FITTED_ON_REQUEST or name == "error_gain_ratio"}
+    return Space(config.servo, firmware, "m1", axes, {"friction_base": 0.0, "command_delay": 0.0})

@@ -1,9 +1,9 @@
-"""Synthetic logs: a known servo on a simulated rig, read through a noisy encoder."""
+"""Synthetic logs: a known servo on a pendulum in `Sim`, read through a noisy encoder."""
 
 import itertools
-import json
 import math
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +11,13 @@ import numpy as np
 from pydantic import Field
 
 from servowarp.errors import ServowarpError
-from servowarp.files import write_whole
-from servowarp.identification.rollouts.pendulum import Bench, as_simulated
+from servowarp.identification.simulated_bench import play
 from servowarp.identification.trajectories import TRAJECTORIES, trajectory
-from servowarp.logs import Log, Rig
-from servowarp.logs.log import GRAVITY
+from servowarp.logs import Log, Pendulum, write_log
+from servowarp.logs.log import BENCH_JOINT, GRAVITY
 from servowarp.servos.catalogue import load_servo
-from servowarp.servos.servo import FrictionModel, Servo
+from servowarp.servos.parameters import FrictionModel
+from servowarp.servos.servo import Servo
 from servowarp.settings import Integer, NonNegative, Number, Positive, Settings
 
 TIMESTEP = 0.005
@@ -49,23 +49,34 @@ def synthesize(config: SyntheticConfig) -> list[Log]:
     servo = load_servo(config.servo, config.model)
     if config.delay is not None:
         servo = servo.replace(command_delay=config.delay)
-    random = np.random.default_rng(config.seed)
+    voltage, random = config.voltage or servo.firmware.voltage, np.random.default_rng(config.seed)
+    pendulums, gains = _conditions(config, servo, voltage)
     logs: list[Log] = []
-    for rig, name in itertools.product(_rigs(config, servo), TRAJECTORIES):
+    for pendulum, kp, name in itertools.product(pendulums, gains, TRAJECTORIES):
         beats, target, enabled = trajectory(name, 1 / TIMESTEP)
-        time = beats + np.append(0, random.uniform(-1, 1, len(beats) - 1)) * config.jitter * TIMESTEP
-        target = TRAJECTORIES[name](time)
-        label = f"synthetic_{len(logs):03d}_{name}"
-        logs.append(Log(label, rig, time, 0 * time, target, enabled, name, servo.actuator, synthetic=True))
+        logs.append(
+            Log(
+                name=f"synthetic_{len(logs):03d}_{name}",
+                joints=(BENCH_JOINT,),
+                time=beats + np.append(0, random.uniform(-1, 1, len(beats) - 1)) * config.jitter * TIMESTEP,
+                target=target[:, None],
+                position=np.zeros((len(beats), 1)),
+                enabled=enabled[:, None],
+                kp=kp,
+                supply=voltage,
+                pendulum=pendulum,
+                trajectory=name,
+                servo=servo.actuator,
+                synthetic=True,
+            )
+        )
+    return [
+        replace(log, position=(motion + random.normal(0, config.noise, len(motion)))[:, None])
+        for log, motion in zip(logs, play(servo, logs, TIMESTEP), strict=True)
+    ]
 
-    bench = Bench(logs, TIMESTEP)
-    motion = bench.residuals([as_simulated(servo, TIMESTEP)])[0]  # against positions of 0
-    readings = np.split(motion + random.normal(0, config.noise, len(motion)), bench.edges[1:-1])
-    return [replace(log, position=position) for log, position in zip(logs, readings, strict=True)]
 
-
-def _rigs(config: SyntheticConfig, servo: Servo) -> list[Rig]:
-    voltage = config.voltage or servo.firmware.voltage
+def _conditions(config: SyntheticConfig, servo: Servo, voltage: float) -> tuple[list[Pendulum], Sequence[float]]:
     stall = servo.stall_torque(voltage)
     length = config.length or round(min(max(0.1 * math.cbrt(stall), 0.05), 1.0), 2)
     masses = config.mass or [float(f"{share * stall / (GRAVITY * length):.2g}") for share in (0.15, 0.4)]
@@ -73,7 +84,7 @@ def _rigs(config: SyntheticConfig, servo: Servo) -> list[Rig]:
     gains = config.kp or (usual / 4, usual / 2, usual)
     if len(masses) * len(gains) * len(TRAJECTORIES) > MAX_LOGS:
         raise ServowarpError(f"that makes more than {MAX_LOGS} logs; give fewer masses or gains")
-    return [Rig(mass, length, kp, voltage) for mass in masses for kp in gains]
+    return [Pendulum(mass, length) for mass in masses], gains
 
 
 def write_synthetic(config: SyntheticConfig, folder: Path | str) -> list[Path]:
@@ -84,12 +95,5 @@ def write_synthetic(config: SyntheticConfig, folder: Path | str) -> list[Path]:
     if others:
         raise ServowarpError(f"{folder}: holds {others[0].name}, which a fit would mix in; choose an empty folder")
     for log, path in zip(logs, paths, strict=True):
-        header = asdict(log.rig) | {"motor": log.servo, "trajectory": log.trajectory}
-        header["vin"] = header.pop("voltage")
-        rows = zip(*(np.round(values, 6).tolist() for values in (log.time, log.position, log.target)), strict=True)
-        entries = [
-            {"timestamp": time, "position": position, "goal_position": target, "torque_enable": bool(on)}
-            for (time, position, target), on in zip(rows, log.enabled, strict=True)
-        ]
-        write_whole(path, json.dumps({"synthetic": True, **header, "entries": entries}))
+        write_log(log, path)
     return paths

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 import warp as wp
 
-from servowarp.runtime.threads import Split, shares
+from servowarp.runtime.threads import Split, cores, shares
 
 # Warp greets and times each module load on stdout. Keep a level that the user has chosen.
 if not hasattr(wp.config, "log_level"):
@@ -152,6 +153,16 @@ def bind_worlds(
         for first, end in shares(dim[0], threads)
     ]
     return launches[0] if threads == 1 else Split(launches)
+
+
+def bind_rows(compiled: wp.Kernel, work: np.ndarray, columns: int, *arguments: Any, device: Any) -> Callable[[], None]:
+    """`bind_worlds` for rows of unequal `work`. One unit of that is the least that is worth a thread."""
+    threads = int(np.clip(work.sum(), 1, min(cores(), len(work)))) if device.is_cpu else 1
+    middles = np.cumsum(work) - work / 2
+    edges = np.searchsorted(middles, np.linspace(0, work.sum(), threads + 1)).tolist()
+    return Split(
+        [bind(compiled, (end - first, columns), first, *arguments, device=device) for first, end in pairwise(edges)]
+    )
 
 
 @wp.func

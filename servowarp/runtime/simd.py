@@ -54,16 +54,22 @@ def thread_per_item(device: Any) -> bool:
     return bool(device.is_cuda)
 
 
-def vectorised(arguments: type[Struct], body: Any, width: int = 4) -> Any:
+def padded_length(count: int, device: Any) -> int:
+    """Room for `count` items in a `padded` loop."""
+    return count if thread_per_item(device) or not is_available() else -(-count // LANES) * LANES
+
+
+def vectorised(arguments: type[Struct], body: Any, width: int = 4, padded: bool = False) -> Any:
     """Turn the function `body(on, row, item, column, shared)` into `(on, row, span, shared)`, for each item of a span.
 
     `on` holds the `arguments`, and `shared` is any value. No item may touch what another one writes.
     A `width` of `LANES` suits a long chain of arithmetic. Calls into the C library stay scalar: see `elementary`.
+    A wide loop masks its last lanes, unless its spans are `padded`. Masked stores are slow to read back.
     On Warp 1.12 a long function that the body calls must have no other caller in the kernel, or it is not inlined,
     and the compiler warns that it left the loop scalar.
     """
     if is_available():
-        return _simd_loop(arguments, body, width)
+        return _simd_loop(arguments, body, width, masked=width >= LANES and not padded)
 
     @func
     def plain_loop(on: Any, row: int, span: Span, shared: Any) -> None:
@@ -77,12 +83,12 @@ def vectorised(arguments: type[Struct], body: Any, width: int = 4) -> Any:
 def _on_gpu() -> bool: ...  # type: ignore[empty-body]
 
 
-def _simd_loop(arguments: type[Struct], body: Any, width: int) -> Any:
+def _simd_loop(arguments: type[Struct], body: Any, width: int, masked: bool) -> Any:
     # Warp numbers its C++ functions as they are made. A fixed name keeps the kernel cache valid in the next process.
     body.native_func = f"{body.key}_lane"
     # Warp knows strides only at run time. `Struct.pack` has checked these.
     strides = (f"on.{name}.strides[{ndim - 1}] = sizeof(*on.{name}.data);" for name, ndim in arguments.arrays.items())
-    hint = f"vectorize_width({width})" + " vectorize_predicate(enable)" * (width >= LANES)
+    hint = f"vectorize_width({width})" + " vectorize_predicate(enable)" * masked
 
     @wp.func_native(_LOOP.format(strides="\n".join(strides), width=hint, body=body.native_func))
     def native_loop(on: Any, row: int, item: int, column: int, count: int, shared: Any): ...  # type: ignore[no-untyped-def]
@@ -120,7 +126,7 @@ def _try_a_loop() -> bool:
     def count_up(on: _Trial, row: int, item: int, column: int, shared: int) -> None:
         on.values[row, column] = item + shared
 
-    fill, length = _simd_loop(_Trial, count_up, LANES), LANES + 3
+    fill, length = _simd_loop(_Trial, count_up, LANES, masked=True), LANES + 3
 
     @kernel_in(wp.float32)
     def trial(on: _Trial) -> None:

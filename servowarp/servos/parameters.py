@@ -145,6 +145,11 @@ FRICTION_PARAMETERS: dict[str, tuple[str, ...]] = {
 }
 FRICTION = frozenset(name for names in FRICTION_PARAMETERS.values() for name in names)
 
+_SEARCHED = [row for row in _ROWS if row.search and row.name not in FRICTION]
+ALWAYS_FITTED = tuple(row.name for row in _SEARCHED if row.term in ("motor", "rig", "delay"))
+FITTED_ON_REQUEST = tuple(row.name for row in _SEARCHED if row.name not in ALWAYS_FITTED)
+LIMITS = tuple(row.name for row in _SEARCHED if row.off == math.inf)
+
 
 def untie(values: Mapping[str, Value]) -> dict[str, Value]:
     """The same values under the names that the law knows."""
@@ -160,7 +165,7 @@ def terms_in_use(values: Mapping[str, ArrayLike]) -> frozenset[str]:
     return CORE_TERMS | {
         PARAMETERS[name].term
         for name, value in values.items()
-        if name in OFF and np.any(np.asarray(value) != OFF[name])
+        if name in OFF and PARAMETERS[name].term not in CORE_TERMS and np.any(np.asarray(value) != OFF[name])
     }
 
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.optimize import lsq_linear
 
-from servowarp.identification.rollouts.pendulum import Bench
+from servowarp.identification.rollouts.base import Rollout
+from servowarp.identification.search.slopes import normal_equations
 from servowarp.identification.search.space import Space
 
 # Sticking makes the error rough. Slopes taken over a wide span see past that; the span narrows at each stall.
 WIDE_SPAN = 0.15
 _NARROWING = 0.35
-_DAMPING_TRIALS = np.array([0.1, 1.0, 10.0])
+# Sixteen trials cost as much as one. Reweighting understates how far it pays to go, hence the longer ones.
+_DAMPING_TRIALS = np.array([0.1, 1.0, 10.0, 100.0])
+_LENGTH_TRIALS = np.array([0.5, 1.0, 2.0, 4.0])
 
 
 @dataclass(frozen=True)
@@ -21,39 +23,28 @@ class Problem:
     """One model on some logs."""
 
     space: Space
-    bench: Bench
+    rollout: Rollout
     counts: np.ndarray | None = None
     """How many times each log counts; once if None."""
 
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Of the samples. They sum to 1."""
+        counts = 1 if self.counts is None else np.repeat(self.counts, np.diff(self.rollout.edges))
+        weights = self.rollout.weights.astype(float) * counts
+        return (weights / weights.sum()).astype(np.float32)
+
     def errors(self, points: np.ndarray) -> np.ndarray:
-        return self.bench.errors([self.space.servo(point) for point in points], self.counts)
+        return self.rollout.errors(self.space.candidates(points), self.counts)
 
-    def residuals(self, points: np.ndarray) -> np.ndarray:
-        return self.bench.residuals([self.space.servo(point) for point in points], self.counts)
+    def error(self, point: np.ndarray) -> float:
+        return float(self.errors(point[None])[0])
 
-    def linearise(self, point: np.ndarray, span: float) -> tuple[np.ndarray, np.ndarray]:
-        """The residuals, and their slopes (parameters, samples). A step turns round at a bound."""
+    def probe(self, point: np.ndarray, span: float) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals at the point and after a step along each axis, and those steps. They turn round at a bound."""
         steps = np.sign(span) * np.minimum(abs(span), (self.space.high - self.space.low) / 2)
         steps = np.where(self.space.clip(point + steps) == point + steps, steps, -steps)
-        rows = self.residuals(np.vstack([point, point + np.diag(steps)]))
-        rows[1:] -= rows[0]
-        rows[1:] /= steps[:, None].astype(np.float32)
-        return rows[0], rows[1:]
-
-    def normal_equations(
-        self, residuals: np.ndarray, slopes: np.ndarray, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The weighted means of slope × slope and of slope × residual."""
-        bench = self.bench
-        counts = np.ones(len(bench.logs)) if self.counts is None else self.counts
-        curvature, gradient = np.zeros((len(slopes), len(slopes))), np.zeros(len(slopes))
-        for log in np.flatnonzero(counts):
-            part = slice(bench.edges[log], bench.edges[log + 1])
-            block = slopes[:, part].astype(float)
-            weighted = block * (counts[log] * bench.weights[part] * weights[part])
-            curvature += weighted @ block.T
-            gradient += weighted @ residuals[part]
-        return curvature / (bench.durations @ counts), gradient / (bench.durations @ counts)
+        return self.rollout.residuals(self.space.candidates(np.vstack([point, point + np.diag(steps)]))), steps
 
 
 def descend(
@@ -67,22 +58,15 @@ def descend(
     on_step: Callable[[np.ndarray], None] = lambda point: None,
 ) -> tuple[np.ndarray, float]:
     """The point and error after `stalls` steps have gained less than `tolerance`, as a share of the error."""
-    space = problem.space
-    error = float(problem.errors(point[None])[0])
-    damping = 0.1
+    space, error, damping = problem.space, problem.error(point), 0.1
     for iteration in range(most_steps if len(point) else 0):
         # Alternating sides keeps one kink in the error from stalling the descent.
-        residuals, slopes = problem.linearise(point, span * (-1) ** iteration)
-        # Dividing by |residual| makes squares act as absolute values. Dividing by the slope as well
-        # quiets the few samples that a slip makes wildly sensitive.
-        sensitivity = span * np.sqrt(np.einsum("ij,ij->j", slopes, slopes))
-        weights = 1 / (np.maximum(np.abs(residuals), 0.2 * error + 1e-7) + sensitivity)
-        curvature, gradient = problem.normal_equations(residuals, slopes, weights)
+        rows, steps = problem.probe(point, span * (-1) ** iteration)
+        curvature, gradient = normal_equations(rows, steps, problem.weights, span, floor=0.2 * error + 1e-7)
 
         dampings = damping * _DAMPING_TRIALS
-        moves = [_bounded_step(space, point, curvature, gradient, each * error + 1e-9) for each in dampings]
-        # Reweighting understates how far it pays to go.
-        trials = space.clip(point + np.array([*moves, *(2 * move for move in moves)]))
+        moves = bounded_steps(curvature, gradient, dampings * error + 1e-9, space.low - point, space.high - point)
+        trials = space.clip(point + np.vstack([length * moves for length in _LENGTH_TRIALS]))
         errors = problem.errors(trials)
         best = int(errors.argmin())
         if errors[best] >= error * (1 - tolerance):
@@ -98,10 +82,19 @@ def descend(
     return point, error
 
 
-def _bounded_step(
-    space: Space, point: np.ndarray, curvature: np.ndarray, gradient: np.ndarray, damping: float
+def bounded_steps(
+    curvature: np.ndarray, gradient: np.ndarray, dampings: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
-    damping += 1e-12 * np.trace(curvature)
-    root = cholesky(curvature + damping * np.eye(len(point)), check_finite=False)
-    aim = -solve_triangular(root, gradient, trans="T", check_finite=False)
-    return lsq_linear(root, aim, (space.low - point, space.high - point), method="bvls").x
+    """For each damping, the step within bounds that minimises the quadratic model, by the active-set method."""
+    identity = np.eye(len(gradient))
+    systems = curvature + (dampings + 1e-7 * np.trace(curvature))[:, None, None] * identity  # above float32's noise
+    steps = np.zeros((len(dampings), len(gradient)))
+    for _ in range(len(gradient) + 1):
+        uphill = gradient + np.einsum("kij,kj->ki", systems, steps)
+        free = ~((steps <= low) & (uphill > 0) | (steps >= high) & (uphill < 0))
+        reduced = np.where(free[:, :, None] & free[:, None, :], systems, identity)
+        wanted = steps - np.linalg.solve(reduced, (uphill * free)[..., None])[..., 0]
+        steps = np.clip(wanted, low, high)
+        if np.array_equal(steps, wanted):
+            break
+    return steps

@@ -1,16 +1,17 @@
 """The global search: up the nested models, each from those it contains, with restarts until they stop paying."""
 
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from servowarp.identification.rollouts.pendulum import Bench, as_simulated
+from servowarp.identification.rollouts.base import Rollout
 from servowarp.identification.search.descent import Problem, descend
-from servowarp.identification.search.space import LIMITS, Space
+from servowarp.identification.search.records import Records
+from servowarp.identification.search.space import Space
 from servowarp.progress import Progress
-from servowarp.servos.servo import FRICTION_PARAMETERS, Servo
+from servowarp.servos.parameters import FRICTION_PARAMETERS, LIMITS
+from servowarp.servos.servo import Servo
 
 # In the order of the search, each with the models that are special cases of it.
 CONTAINS = {
@@ -34,20 +35,16 @@ def lineage(model: str) -> list[str]:
 
 
 class Search:
-    """Fits every model in `spaces`. `best` is always usable, so `run` may be interrupted at any time.
+    """Fits every model in `spaces`. `records` is always usable, so `run` may be interrupted at any time.
 
     A model's search depends only on the seed and on the models that it contains, and starts from their fits.
     So its training error is never above theirs, whether they are fitted in this run or in another.
     """
 
-    def __init__(self, spaces: Mapping[str, Space], bench: Bench, seed: int) -> None:
-        self.spaces, self.bench = spaces, bench
-        self.best: dict[str, tuple[float, Servo]] = {}
-        self.history: list[dict[str, float]] = []
-        """The lowest training error so far, each time that it fell."""
-        self._scout = _spread_subset(bench, np.random.default_rng(seed))
+    def __init__(self, spaces: Mapping[str, Space], rollout: Rollout, seed: int) -> None:
+        self.spaces, self.rollout, self.records = spaces, rollout, Records(rollout)
+        self._scout = _spread_subset(rollout, np.random.default_rng(seed))
         self._random = {model: np.random.default_rng([seed, int(model[1:])]) for model in spaces}
-        self._started = time.perf_counter(), time.process_time()
 
     def run(self, progress: Progress) -> None:
         # Two quick climbs first, so that an early stop leaves a fair fit of every model.
@@ -61,7 +58,7 @@ class Search:
         effort = np.cumsum([0, *(len(space.free) ** 3 + 1 for space in self.spaces.values())])
         for model, done in zip(self.spaces, effort / effort[-1], strict=False):
             for _ in self._improve(model):
-                progress(f"{model}: {1000 * self.best[model][0]:.2f} mrad", done)
+                progress(f"{model}: {1000 * self.records.history[-1]['train_mae_rad']:.2f} mrad", done)
 
     def fill_in(self) -> None:
         """After an interruption, let each model take the best fit of those that it contains."""
@@ -70,7 +67,7 @@ class Search:
 
     def _first_start(self, model: str) -> np.ndarray:
         self._inherit(model)
-        return self._point(model) if model in self.best else self._cold_start(model)
+        return self._point(model) if model in self.records.best else self._cold_start(model)
 
     def _improve(self, model: str) -> Iterator[None]:
         """Restart until several in a row gain nothing, then polish. Yields after each descent."""
@@ -87,12 +84,14 @@ class Search:
                 point, error = found, found_error
             if misses == patience:
                 break
-        smooth = self._polish(space, self.best[model][1], tolerance=0.003, stalls=3)
+        smooth = self._polish(space, self.records.best[model][1], tolerance=0.003, stalls=3)
         yield
         # The delay must end as whole steps. Where it lies between two, try both.
-        steps = smooth.command_delay / self.bench.timestep
+        steps = smooth.command_delay / self.rollout.timestep
         for whole in sorted({round(steps - 0.3), round(steps + 0.3)}):
-            fixed = space.fixing(command_delay=whole * self.bench.timestep) if "command_delay" in space.free else space
+            fixed = (
+                space.fixing(command_delay=whole * self.rollout.timestep) if "command_delay" in space.free else space
+            )
             self._polish(fixed, smooth, tolerance=0.001, stalls=2, span=0.04)
         self._lift_idle_limits(model)
         yield
@@ -116,44 +115,34 @@ class Search:
     def _scout_from(self, model: str, start: np.ndarray) -> tuple[np.ndarray, float]:
         space = self.spaces[model]
         point, error = descend(Problem(space, self._scout), start, tolerance=0.005, stalls=3)
-        self._offer(space.servo(point))
+        self.records.offer(space.servo(point))
         return point, error
 
     def _polish(self, space: Space, start: Servo, **stopping: Any) -> Servo:
         def offer(point: np.ndarray) -> None:
-            self._offer(space.servo(point))
+            self.records.offer(space.servo(point))
 
-        return space.servo(descend(Problem(space, self.bench), space.point(start), on_step=offer, **stopping)[0])
+        return space.servo(descend(Problem(space, self.rollout), space.point(start), on_step=offer, **stopping)[0])
 
     def _lift_idle_limits(self, model: str) -> None:
         """A limit that the logs never reach could lie anywhere above them. It must not hold a robot back."""
-        for name, parameter in self.spaces[model].free.items():
+        for name, axis in self.spaces[model].free.items():
             if name in LIMITS:
-                self._offer(self.best[model][1].model_copy(update={name: parameter.high}))
+                self.records.offer(self.records.best[model][1].model_copy(update={name: axis.high}))
 
     def _inherit(self, model: str) -> None:
         space = self.spaces[model]
         for parent in CONTAINS[model]:
-            self._offer(space.servo(space.point(self.best[parent][1])))
+            self.records.offer(space.servo(space.point(self.records.best[parent][1])))
 
     def _point(self, model: str) -> np.ndarray:
-        return self.spaces[model].point(self.best[model][1])
-
-    def _offer(self, servo: Servo) -> None:
-        """Keep a servo that does as well as its model's best, on all the logs and as Sim would run it."""
-        servo = as_simulated(servo, self.bench.timestep)
-        error = float(self.bench.errors([servo])[0])
-        if servo.model not in self.best or error <= self.best[servo.model][0]:
-            self.best[servo.model] = error, servo
-        if not self.history or error < self.history[-1]["train_mae_rad"]:
-            wall, cpu = time.perf_counter() - self._started[0], time.process_time() - self._started[1]
-            self.history.append({"wall_s": wall, "cpu_s": cpu, "train_mae_rad": error})
+        return self.spaces[model].point(self.records.best[model][1])
 
 
-def _spread_subset(bench: Bench, random: np.random.Generator) -> Bench:
+def _spread_subset(rollout: Rollout, random: np.random.Generator) -> Rollout:
     """A few logs that span the trajectories, gains and loads."""
-    if len(bench.logs) <= SCOUT_LOGS:
-        return bench
-    ordered = sorted(bench.logs, key=lambda log: (log.trajectory, log.rig.kp, log.rig.load))
-    picks = [random.choice(group) for group in np.array_split(np.arange(len(ordered)), SCOUT_LOGS)]
-    return Bench([ordered[pick] for pick in picks], bench.timestep, bench.device)
+    if len(rollout.logs) <= SCOUT_LOGS:
+        return rollout
+    conditions = [(log.trajectory, log.kp or 0, log.pendulum.load if log.pendulum else 0) for log in rollout.logs]
+    ordered = sorted(range(len(conditions)), key=conditions.__getitem__)
+    return rollout.select([random.choice(group) for group in np.array_split(ordered, SCOUT_LOGS)])

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import stdtrit
 
-from servowarp.identification.rollouts.pendulum import Bench
+from servowarp.identification.rollouts.base import Rollout
 from servowarp.identification.search.descent import Problem, descend
 
 CONFIDENCE = 0.9
 MIN_LOGS = 3
-LOOSE = 0.5  # a standard deviation, in coordinates, past which a figure is not determined: a factor of 1.65
+LOOSE = 0.5  # a standard deviation, in coordinates, past which a parameter is not determined: a factor of 1.65
 _SPAN = 0.03
 _REFIT: dict[str, Any] = {"tolerance": 0.003, "stalls": 2, "span": _SPAN, "most_steps": 8}
 _MOST_STAGES = 12
@@ -33,12 +33,14 @@ class Sensitivity:
 
     @classmethod
     def at(cls, problem: Problem, point: np.ndarray) -> "Sensitivity":
-        error = float(problem.errors(point[None])[0]) + 1e-4  # no encoder is finer
-        residuals, slopes = problem.linearise(point, _SPAN)
-        slopes += problem.linearise(point, -_SPAN)[1]
-        slopes /= 2
-        weights = 1 / (error + _SPAN * np.linalg.norm(slopes, axis=0)) ** 2
-        information = _looks(problem.bench, residuals) * problem.normal_equations(residuals, slopes, weights)[0]
+        error = problem.error(point) + 1e-4  # no encoder is finer
+        slopes = np.zeros((len(problem.weights), len(point)))
+        for side in (1, -1):
+            rows, steps = problem.probe(point, side * _SPAN)
+            slopes += (rows[:, 1:] - rows[:, :1]) / (2 * steps).astype(np.float32)
+        slopes *= (np.sqrt(problem.weights) / (error + _SPAN * np.linalg.norm(slopes, axis=1)))[:, None]
+        # Not `@`: BLAS would start threads, which go on spinning while the rollouts need the cores.
+        information = _looks(problem.rollout, rows[:, 0]) * np.einsum("si,sj->ij", slopes, slopes)
         within_bounds = np.diag(12 / (problem.space.high - problem.space.low) ** 2)  # a uniform's variance
         return cls(np.linalg.inv(information + within_bounds))
 
@@ -53,9 +55,9 @@ class Sensitivity:
         return directions @ (sizes * random.standard_normal(len(sizes)))
 
 
-def _looks(bench: Bench, residuals: np.ndarray) -> float:
+def _looks(rollout: Rollout, residuals: np.ndarray) -> float:
     """The effective number of samples: noise averages out over a second, and a wrong model does not."""
-    seconds = bench.durations.sum()
+    seconds = rollout.durations.sum()
     means = np.array([block.mean() for block in np.array_split(residuals, max(1, int(seconds)))])
     per_second = np.mean(residuals**2) / (np.mean(means**2) + 1e-20)
     return seconds * float(np.clip(per_second, 1, _MOST_LOOKS_A_SECOND))
@@ -64,11 +66,13 @@ def _looks(bench: Bench, residuals: np.ndarray) -> float:
 def resampled_fits(problem: Problem, point: np.ndarray, sensitivity: Sensitivity, seed: int) -> Iterator[np.ndarray]:
     """Fits to whole logs drawn with replacement, without end. Samples within a log are not independent."""
     random = np.random.default_rng([seed, 0])
-    count = len(problem.bench.logs)
+    count = len(problem.rollout.logs)
+    log_errors = problem.rollout.log_errors(problem.space.candidates(point[None]))[0]
     while True:
-        drawn = replace(problem, counts=random.multinomial(count, np.full(count, 1 / count)))
+        counts = random.multinomial(count, np.full(count, 1 / count))
+        drawn = Problem(problem.space, problem.rollout.select(np.flatnonzero(counts)), counts[counts > 0])
         move = sensitivity.draw_loose(random)
-        good_enough = _AS_GOOD * drawn.errors(point[None])[0]
+        good_enough = _AS_GOOD * np.average(log_errors, weights=counts * problem.rollout.durations)
         for share in (1.0, 0.3, 0.0):  # the furthest start from which the logs are still explained
             aim = point + share * move
             start = problem.space.clip(2 * problem.space.clip(aim) - aim)  # it bounces off a bound
@@ -84,11 +88,10 @@ def loose_groups(problem: Problem, members: Sequence[np.ndarray], sensitivity: S
     loose = deviations > LOOSE
     linked = np.abs(sensitivity.covariance) > 0.8 * np.outer(deviations, deviations)
     if len(members) >= 8:  # slopes miss a trade-off that curves; the refits follow it
-        servos = map(problem.space.servo, members)
-        figures = np.array([[getattr(servo, name) for name in problem.space.free] for servo in servos])
-        figures -= figures.mean(axis=0)
-        sizes = np.linalg.norm(figures, axis=0)
-        linked |= np.abs(figures.T @ figures) > 0.9 * np.outer(sizes, sizes) + 1e-18
+        values = problem.space.values(np.array(members))
+        values -= values.mean(axis=0)
+        sizes = np.linalg.norm(values, axis=0)
+        linked |= np.abs(values.T @ values) > 0.9 * np.outer(sizes, sizes) + 1e-18
     _, labels = connected_components(linked & (loose | loose[:, None]), directed=False)
     return [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[loose])]
 
@@ -100,7 +103,7 @@ def intervals(
 
     A loose parameter gets at least the spread that slopes imply, and takes its partners as far as it goes.
     """
-    space, count = problem.space, len(problem.bench.logs)
+    space, count = problem.space, len(problem.rollout.logs)
     spread = np.sqrt(np.mean((np.array(members) - point) ** 2, axis=0) * count / (count - 1))
     groups = loose_groups(problem, members, sensitivity)
     for group in groups:
@@ -120,7 +123,7 @@ def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) ->
     It goes past `distance` while the error does not rise at all: where the fit lay in a flat valley is chance.
     """
     name = list(problem.space.free)[index]
-    least = problem.errors(point[None])[0]
+    least = problem.error(point)
     axis = np.eye(len(point))[index]
     end, stride = problem.space.clip(point + distance * axis)[index], abs(distance) / 4
     for _ in range(_MOST_STAGES):

@@ -1,0 +1,66 @@
+"""Bench logs played through `Sim`. It shares only the law with the fitter's own rollout."""
+
+import itertools
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.builtin.bam import Bam
+from servowarp.identification.rollouts.pendulum import pendulum_of, start_velocity
+from servowarp.logs import Log
+from servowarp.logs.log import BENCH_JOINT, GRAVITY
+from servowarp.servos.servo import Servo
+from servowarp.sim.config import SimConfig
+from servowarp.sim.sim import Sim
+
+_LEAST_MASS = 1e-9  # kg; MuJoCo refuses a moving body without one
+
+
+def bench_sim(servo: Servo, log: Log, timestep: float, worlds: int = 1, **options: Any) -> Sim:
+    """The servo on a log's pendulum, at its gain and supply. `options` are those of `Bam`."""
+    pendulum = pendulum_of(log)
+    # Tilted gravity stands for a rig whose zero is off.
+    gravity = f"{GRAVITY * math.sin(servo.q_offset)} 0 {-GRAVITY * math.cos(servo.q_offset)}"
+    xml = f"""<mujoco><compiler boundinertia="1e-14"/><option gravity="{gravity}" integrator="implicitfast"/>
+    <worldbody><body><joint name="{BENCH_JOINT}" axis="0 1 0"/>
+    <geom size="1e-4" pos="0 0 {-pendulum.length}" mass="{max(pendulum.mass, _LEAST_MASS)}"/>
+    <geom type="capsule" size="1e-5" fromto="0 0 0 0 0 {-pendulum.length}" mass="{pendulum.arm_mass}"/>
+    </body></worldbody><actuator><position joint="{BENCH_JOINT}"/></actuator></mujoco>"""
+    with tempfile.TemporaryDirectory() as folder:
+        robot = Path(folder, "pendulum.xml")
+        robot.write_text(xml, encoding="utf-8")
+        actuator, battery = Bam(servo=servo, firmware_kp=log.kp, **options), Battery(voltage=log.supply)
+        return Sim(
+            SimConfig(robot=robot, actuator=actuator, battery=battery, timestep=timestep, substeps=1, worlds=worlds)
+        )
+
+
+def play(servo: Servo, logs: Sequence[Log], timestep: float) -> list[np.ndarray]:
+    """The position in rad at each log's times, from its start and under its commands."""
+    batches = itertools.groupby(logs, lambda log: (log.pendulum, log.supply))
+    return [motion for _, batch in batches for motion in _play_together(servo, list(batch), timestep)]
+
+
+def _play_together(servo: Servo, logs: Sequence[Log], timestep: float) -> list[np.ndarray]:
+    """A world for each log of one pendulum and supply."""
+    sim = bench_sim(servo, logs[0], timestep, len(logs))
+    sim.set_parameters(firmware_kp=[[log.kp] for log in logs])
+    sim.reset(qpos=[log.position[0] for log in logs], qvel=[[start_velocity(log)] for log in logs])
+    commands = [log.commands(timestep) for log in logs]
+    steps = max(len(targets) for targets, _ in commands)
+    targets, enabled = (
+        np.stack([np.pad(each, ((0, steps - len(each)), (0, 0)), "edge") for each in kind], axis=1)
+        for kind in zip(*commands, strict=True)
+    )
+    positions = [sim.joint_positions()]
+    for step in range(steps):
+        sim.set_torque(enabled[step])
+        sim.step(targets[step])
+        positions.append(sim.joint_positions())
+    time, motions = np.arange(steps + 1) * timestep, np.hstack(positions)
+    return [np.interp(log.time, time, motion) for log, motion in zip(logs, motions, strict=True)]
