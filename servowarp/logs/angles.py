@@ -81,7 +81,9 @@ def _target_turns(target: np.ndarray, position: np.ndarray) -> np.ndarray:
         if not len(known) or (start == 0 and abs(known[0]) < _NEAR):
             continue
         settled = np.median(known[3 * len(known) // 4 :])
-        if abs(_within_half_a_turn(settled)) < _NEAR:
+        carried = tau * turns[start]
+        is_on_its_way = start > 0 and abs(settled - carried) < abs(known[0] - carried) - 0.1
+        if abs(_within_half_a_turn(settled)) < _NEAR and not is_on_its_way:
             turns[start:end] = round(settled / tau)
     return turns
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -94,9 +95,12 @@ def _switches(column: Sequence[Any], decimal: str) -> np.ndarray:
     if set(map(type, column)) == {bool}:
         return np.array(column, dtype=float)
     texts = list(map(str, column))
-    values = {text: switch(text, decimal) for text in dict.fromkeys(texts)}
-    for text, value in values.items():
-        if math.isinf(value) and re.fullmatch(r"[^\W\d]+(?:[ -][^\W\d]+)*", text):
+    counts = Counter(texts)
+    values = {text: switch(text, decimal) for text in counts}
+    filled = sum(count for text, count in counts.items() if not math.isnan(values[text]))
+    for text, count in counts.items():
+        # A rare word is damage, such as the `Tr` of a row that was cut off.
+        if math.isinf(values[text]) and count > 0.05 * filled:
             raise ServowarpError(
                 f"the torque switch reads {text!r:.40}, which could be on or off; write 1 and 0, or true and false"
             )

@@ -49,6 +49,8 @@ def clean(run: Table, name: str, options: LogOptions, usual_voltage: float | Non
     if supply is None and not joints:
         raise ServowarpError("it gives no supply voltage in a clear unit; give --voltage")
     remarks += [f"its {gain} of {labels[gain]:.20} is not used" for gain in ("kd", "ki") if gain in labels]
+    if log.velocity_gain:
+        remarks.append(f"its damping of {log.velocity_gain:g} is not used")
     return replace(log, voltage=voltage, supply=supply, remarks=tuple(dict.fromkeys(remarks)))
 
 

@@ -83,7 +83,8 @@ class Log:
         """
         low, high = ranges.T
         middle = np.nanmedian(self.position, axis=0)
-        shift = 2 * np.pi * np.round((np.clip(middle, low, high) - middle) / (2 * np.pi))
+        turns = (np.clip(middle, low, high) - middle) / (2 * np.pi)
+        shift = 2 * np.pi * np.sign(turns) * np.ceil(np.abs(turns))
         shift[(middle + shift < low) | (middle + shift > high)] = 0
         remarks = [
             f"{joint} was moved by whole turns into the model's range"

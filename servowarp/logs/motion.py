@@ -102,20 +102,22 @@ def _clean_joint(
     position, target = angles.unwrap(position, target, enabled)
     if (np.abs(np.subtract(as_written, (position, target))) > 1).any():
         remarks.append(f"the angles {f'of {joint!r} ' if joint else ''}wrap round a full turn, and were unwrapped")
-    target = _fill_targets(time, target, position, enabled, options)
+    target = _fill_targets(time, target, position, options)
     if angles.opposes(time, np.where(enabled, position, np.nan), target):
-        flag = f"--flip {spell((joint, 'position'))}"
-        flipped = {spell((owner, role)) for owner in ("", joint) for role in ANGLES} & set(options.flip or ())
-        raise ServowarpError(
-            f"{units.describe((joint, 'position'))} moves against its target, so one has the opposite sign; "
-            + (f"it reads rightly without --flip {flipped.pop()}" if len(flipped) == 1 else f"give {flag}")
-        )
+        if not joint:
+            raise ServowarpError(_opposite_sign(joint, options))
+        remarks.append(_opposite_sign(joint, options))  # a robot's other links can swing a joint so
     return target, position, enabled, period
 
 
-def _fill_targets(
-    time: np.ndarray, target: np.ndarray, position: np.ndarray, enabled: np.ndarray, options: ColumnOptions
-) -> np.ndarray:
+def _opposite_sign(joint: str, options: ColumnOptions) -> str:
+    key = (joint, "position")
+    flipped = {spell((owner, role)) for owner in ("", joint) for role in ANGLES} & set(options.flip or ())
+    mend = f"leave out --flip {flipped.pop()}" if len(flipped) == 1 else f"give --flip {spell(key)}"
+    return f"{units.describe(key)} moves against its target, as if it had the opposite sign; {mend}"
+
+
+def _fill_targets(time: np.ndarray, target: np.ndarray, position: np.ndarray, options: ColumnOptions) -> np.ndarray:
     """A target in every row. Until the first one, the joint is told to stay where it is."""
     sent = ~np.isnan(target)
     if sent.all():

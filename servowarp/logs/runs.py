@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +10,6 @@ import numpy as np
 from servowarp.errors import ServowarpError, suggest
 from servowarp.logs import names, units
 from servowarp.logs.table import TIME, Series, Stated, Table
-from servowarp.logs.timeline import MIN_SAMPLES
 
 _NUMBERING = ("episode", "run")
 
@@ -38,17 +36,19 @@ def label_of(run: Table) -> str | None:
 
 
 def _without_moving_figures(table: Table) -> Table:
-    """A robot's gain may differ by joint or move all the time. Such a column does not mark runs."""
-    counts = Counter(role for stated in table.changes.values() for role in stated if role not in _NUMBERING)
-    most = 1 if table.row_joints is not None else max(1, len(table.series[TIME].values) // MIN_SAMPLES)
-    moving = [role for role, count in counts.items() if count > most]
+    """A robot's gain may differ by joint or move all the time, so only a run or episode column cuts its log."""
+    seen: set[str] = set()
+    moving: set[str] = set()
+    for _, stated in sorted(table.changes.items()):
+        if stated.keys().isdisjoint(_NUMBERING):
+            moving |= seen & stated.keys()
+        seen |= stated.keys()
     changes = {
         row: {role: stated[role] for role in stated if role not in moving} for row, stated in table.changes.items()
     }
+    remarks = [f"the {role} column changes within a run, and was not read" for role in sorted(moving)]
     return replace(
-        table,
-        changes={row: stated for row, stated in changes.items() if stated},
-        remarks=table.remarks + [f"the {role} column changes within a run, and was not read" for role in moving],
+        table, changes={row: stated for row, stated in changes.items() if stated}, remarks=table.remarks + remarks
     )
 
 

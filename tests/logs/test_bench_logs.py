@@ -1,5 +1,6 @@
-import json
 import math
+import subprocess
+import sys
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -8,38 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from servowarp.errors import ServowarpError
-from servowarp.logs import LogOptions, Rig, read_logs
+from servowarp.logs import Pendulum, read_logs, write_log
+from tests.logs.files import FIGURES, POSITION, TARGET, TIME, TITLES, assert_motion, bam_log, columns, table
 
-TIME = np.arange(200) * 0.01
-POSITION = np.round(np.sin(3 * TIME), 6)
-TARGET = np.round(np.sin(3 * TIME + 0.1), 6)
-RIG = Rig(mass=0.49, length=0.1, kp=32, voltage=7.4)
-FIGURES = {"mass": 0.49, "length": 0.1, "kp": 32, "voltage": 7.4}
+CONDITIONS = (Pendulum(mass=0.49, length=0.1), 32, 7.4)
 
 
-def bam_log(position=POSITION, time=TIME, volts=7.3, **header):
-    entries = [
-        {"timestamp": t, "position": q, "goal_position": g, "torque_enable": True, "input_volts": volts}
-        for t, q, g in zip(time.tolist(), position.tolist(), TARGET.tolist(), strict=False)
-    ]
-    return json.dumps({"mass": 0.49, "length": 0.1, "kp": 32, "vin": 7.4, "entries": entries} | header)
-
-
-def table(header="time,position,target", time=TIME, position=POSITION, target=TARGET, extra=""):
-    return header + "\n" + "".join(f"{t},{q},{g}{extra}\n" for t, q, g in zip(time, position, target, strict=True))
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("logs")
-
-    def read(text, **options):
-        path = folder / ("log.json" if text.startswith("{") else "log.csv")
-        path.write_bytes(text.encode())
-        logs, _ = read_logs([path], LogOptions(**options))
-        return logs[0] if len(logs) == 1 else logs
-
-    return read
+def conditions(log):
+    return log.pendulum, log.kp, log.supply
 
 
 @given(
@@ -63,7 +40,7 @@ def test_every_spelling_of_a_csv_gives_one_log(read, delimiter, comma, angle, cl
         times = [(datetime(2025, 12, 31, 23, 59, 59) + timedelta(seconds=t)).isoformat() + "Z" for t in TIME]
     else:
         times = [cell((t + 100) * {"s": 1, "ms": 1e3, "us": 1e6}[clock]) for t in TIME]
-    columns = [
+    cells = [
         ["time" if clock == "iso" else naming.format("time", clock), *times],
         [naming.format("present position", unit), *map(cell, POSITION * scale + zero)],
         [naming.format("goal position", unit), *map(cell, TARGET * scale + zero)],
@@ -72,10 +49,10 @@ def test_every_spelling_of_a_csv_gives_one_log(read, delimiter, comma, angle, cl
         ["kp", *["32"] * len(TIME)],
         ["torque_enable", *["true"] * 150, *["false"] * 50],
     ]
-    rows = [delimiter.join(row) for row in zip(*(columns[index] for index in order), strict=True)]
+    rows = [delimiter.join(row) for row in zip(*(cells[index] for index in order), strict=True)]
     log = read(top + case(newline.join(rows)), voltage=7.4, ticks_per_turn=4096, zero=zero or None)
-    np.testing.assert_allclose([log.time, log.position, log.target], [TIME, POSITION, TARGET], atol=1e-6)
-    assert (log.rig, log.masked, log.enabled.sum()) == (RIG, {}, 150)
+    assert_motion(log, atol=1e-6)
+    assert (conditions(log), log.masked, log.enabled.sum()) == (CONDITIONS, {}, 150)
 
 
 @given(st.sampled_from([bam_log(), table()]), st.integers(0, 5000), st.integers(0, 3000), st.text(max_size=6))
@@ -107,7 +84,7 @@ def test_a_long_dropout_and_a_spike_to_zero_are_masked(read):
 def test_a_position_that_wraps_is_unwrapped(read):
     motion = 3.6 * np.sin(1.5 * TIME)
     log = read(bam_log((motion + math.pi) % math.tau - math.pi))
-    np.testing.assert_allclose(log.position, motion, atol=1e-9)
+    np.testing.assert_allclose(log.position[:, 0], motion, atol=1e-9)
 
 
 def test_gaps_and_repeated_stamps_are_counted(read):
@@ -124,9 +101,9 @@ def test_a_broken_row_is_masked_and_a_comment_is_not_counted(read, row):
 def test_both_spellings_of_arm_mass_give_one_result_and_none_is_reported(read):
     for key in ("arm_mass", "arm-mass"):
         log = read(bam_log(**{key: 0.02}))
-        assert (log.rig.arm_mass, log.remarks) == (0.02, ())
+        assert (log.pendulum.arm_mass, log.remarks) == (0.02, ())
     assert "no arm mass" in read(bam_log()).remarks[0]
-    assert read(bam_log(), arm_mass=0.03).rig.arm_mass == 0.03
+    assert read(bam_log(), arm_mass=0.03).pendulum.arm_mass == 0.03
 
 
 @pytest.mark.parametrize(
@@ -135,7 +112,7 @@ def test_both_spellings_of_arm_mass_give_one_result_and_none_is_reported(read):
 )
 def test_voltage_is_converted_and_a_wrong_header_is_reported(read, volts, expected, remark):
     log = read(bam_log(volts=volts))
-    assert log.rig.voltage == pytest.approx(expected)
+    assert log.supply == pytest.approx(expected)
     assert remark in log.remarks[-1]
 
 
@@ -145,17 +122,17 @@ def test_a_processed_log_needs_no_timestamps(read):
 
 
 def test_figures_may_stand_above_the_header(read):
-    assert read("# mass: 490 g\nlength (cm),10\nkp = 32\nvin: 7.4 V\n" + table()).rig == RIG
+    assert conditions(read("# mass: 490 g\nlength (cm),10\nkp = 32\nvin: 7.4 V\n" + table())) == CONDITIONS
 
 
 def test_one_file_may_hold_several_runs(read):
     text = table("t,q,goal,kp", extra=",8") + table("t,q,goal,kp", extra=",16")
-    assert [log.rig.kp for log in read(text, mass=1, length=0.1, voltage=6)] == [8, 16]
+    assert [log.kp for log in read(text, mass=1, length=0.1, voltage=6)] == [8, 16]
 
 
 def test_newest_first_is_turned_round(read):
     log = read(table(time=TIME[::-1], position=POSITION[::-1], target=TARGET[::-1]), **FIGURES)
-    np.testing.assert_array_equal(log.position, POSITION)
+    np.testing.assert_array_equal(log.position[:, 0], POSITION)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +156,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(read, text, option, 
     with pytest.raises(ServowarpError, match=f"(?s)log.csv.*{option}"):
         read(text, **FIGURES)
     log = read(text, **FIGURES, **mend)
-    np.testing.assert_allclose([log.time, log.position], [TIME, POSITION], atol=1e-9)
+    np.testing.assert_allclose([log.time, log.position[:, 0]], [TIME, POSITION], atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -211,8 +188,112 @@ def test_truncated_and_foreign_files_are_named_and_the_rest_is_read(tmp_path):
     assert "truncated" in skipped["cut.json"]
 
 
+def test_joined_files_are_runs_with_their_own_figures(read):
+    parts = [TITLES.replace("32", str(kp)) + table(time=TIME + start) for kp, start in ((8, 0), (16, 2), (32, 0))]
+    logs = read("".join(parts))
+    assert [log.kp for log in logs] == [8, 16, 32]
+    for log in logs:
+        assert_motion(log)
+
+
+def test_a_header_that_is_repeated_within_a_run_does_not_cut_it(read):
+    assert_motion(read(TITLES + table().replace("\n1.0,", "\ntime,position,target\n1.0,")))
+
+
+@pytest.mark.parametrize(("name", "cell"), [("mass", "0.49"), ("mass", "490"), ("mass_kg", "0.49"), ("mass_g", "490")])
+def test_a_figure_in_both_a_title_and_a_column(read, name, cell):
+    assert conditions(read(TITLES + table(f"time,position,target,{name}", extra=f",{cell}"))) == CONDITIONS
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+def test_what_numpy_saves(tmp_path, delimiter):
+    header = TITLES.replace("# ", "") + "time position goal speed"
+    np.savetxt(tmp_path / "log.txt", np.c_[TIME, POSITION, TARGET, TIME], delimiter=delimiter, header=header)
+    (log,), _ = read_logs([tmp_path])
+    assert_motion(log)
+    assert conditions(log) == CONDITIONS
+
+
+def test_a_spreadsheet_leaves_its_titles_with_decimal_points(read):
+    log = read(TITLES.replace("\n", ";;\n") + table().replace(",", ";").replace(".", ","))
+    assert_motion(log)
+    assert conditions(log) == CONDITIONS
+
+
+@pytest.mark.parametrize("lag", [0, 0.001])
+def test_targets_and_positions_on_rows_of_their_own(read, lag):
+    rows = "".join(f"{t},,{g}\n{t + lag},{q},\n" for t, q, g in zip(TIME, POSITION, TARGET, strict=True))
+    log = read(TITLES + "__time,position,goal\n" + rows)
+    measured = ~np.isnan(log.position[:, 0])
+    got = [log.time[measured], log.position[measured, 0], log.target[measured, 0]]
+    np.testing.assert_allclose(got, [TIME, POSITION, TARGET], rtol=0, atol=1e-9)
+    assert log.masked == {}
+
+
+def test_a_goal_on_every_fourth_row_is_held_unless_told_otherwise(read):
+    text = TITLES + table(target=[goal if row % 4 == 0 else "" for row, goal in enumerate(TARGET)])
+    assert_motion(read(text), target=TARGET[::4].repeat(4))
+    assert_motion(read(text, between_targets="interpolate"), target=np.interp(TIME, TIME[::4], TARGET[::4]))
+    assert read(text).masked == {}
+
+
+@pytest.mark.parametrize("word", ["off", "false", "on", "TRUE", "n"])
+def test_a_switch_word_is_not_a_position(read, word):
+    log = read(TITLES + table(position=[word, *POSITION[1:100], word, *POSITION[101:]]))
+    assert (log.masked, np.flatnonzero(np.isnan(log.position)).tolist()) == ({"no position": 2}, [99])
+
+
+def test_false_in_json_is_not_a_position(read):
+    log = read(bam_log(np.array([*POSITION[:105].tolist(), False, *POSITION[106:].tolist()], dtype=object)))
+    assert (log.masked, np.flatnonzero(np.isnan(log.position)).tolist()) == ({"no position": 1}, [105])
+
+
+def switched(on, off):
+    return TITLES + columns("time,position,target,torque_enable", TIME, POSITION, TARGET, [on] * 150 + [off] * 50)
+
+
+@pytest.mark.parametrize("words", [("Enabled", "Disabled"), ("WAHR", "FALSCH"), ("1.0", "0.0")])
+def test_switch_words(read, words):
+    assert read(switched(*words)).enabled[:, 0].tolist() == [True] * 150 + [False] * 50
+
+
+def test_an_unknown_switch_word_is_named_and_one_that_was_cut_off_is_masked(read):
+    with pytest.raises(ServowarpError, match=r"'limp'.*write 1 and 0"):
+        read(switched("on", "limp"))
+    assert read(switched("True", "False")[:-3]).masked == {"unreadable time or command": 1}
+
+
+def test_a_spreadsheet_is_to_be_saved_as_csv(tmp_path):
+    (tmp_path / "log.xlsx").write_bytes(b"PK\3\4")
+    with pytest.raises(ServowarpError, match=r"log\.xlsx: a spreadsheet; save each sheet as CSV"):
+        read_logs([tmp_path / "log.xlsx"])
+
+
+def test_the_same_log_twice_is_counted_once(tmp_path):
+    (tmp_path / "a.json").write_text(bam_log())
+    (tmp_path / "b.json").write_text(bam_log(POSITION + 0.002))
+    write_log(read_logs([tmp_path / "a.json"])[0][0], tmp_path / "copy.csv")
+    logs, skipped = read_logs([tmp_path, tmp_path / "b.json"])
+    assert [log.name for log in logs] == ["a.json", "b.json"]
+    assert sorted(skipped.values()) == [
+        "the same file as b.json, so it is counted once",
+        "the same samples as a.json, so it is counted once",
+    ]
+
+
+@pytest.mark.parametrize(("key", "gain"), [("kd", "kd"), ("D gain", "kd"), ("damping", "damping")])
+def test_a_derivative_gain_is_not_passed_over_in_silence(read, key, gain):
+    for text in (bam_log(**{key: 32}), f"# {key}: 32\n" + TITLES + table()):
+        assert f"its {gain} of 32 is not used" in read(text).remarks
+
+
+def test_reading_needs_neither_warp_nor_mujoco():
+    program = "import sys, servowarp.logs; print(sorted({'warp', 'mujoco'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
 def test_the_real_logs_are_read_whole(real_data):
     for name, count, voltage in (("xl330", 16, 7.4), ("sts3032", 144, 6.0)):
         logs, skipped = read_logs([real_data / "logs" / name])
         assert (len(logs), skipped) == (count, {})
-        assert all(log.rig.voltage == voltage and not log.masked for log in logs)
+        assert all(log.supply == voltage and not log.masked for log in logs)

@@ -1,14 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 
 import servowarp as sw
 from servowarp import probes
-from servowarp.logs.replay_log import Reading, read_robot_log
 from tests.robots import chain, make, pendulum, wiggle, write
 
-JOINTS = ["hip", "hip_yaw"]
 TIME = np.arange(40) * 0.02
-TARGET, POSITION = (np.stack([np.sin(3 * TIME + lag), 0.5 * np.cos(2 * TIME + lag)], axis=1) for lag in (0.1, 0))
 
 
 def table(header, *columns, delimiter=","):
@@ -47,62 +46,43 @@ def test_a_floating_robot_is_hung_and_joints_that_are_not_logged_are_named(tmp_p
     assert figures["mae_rad"] < 0.002 and any("left_knee" in remark for remark in figures["log"]["remarks"])
 
 
-WIDE = "time_s,hip_target,hip_yaw_target,hip_position,hip_yaw_position"
-SPELLINGS = {
-    "plain": (table(WIDE, TIME, TARGET, POSITION), {}),
-    "spreadsheet": (
-        "\ufeffRun 3\n\n"
-        + table(
-            "Time (ms);Goal Position HIP (deg);Goal Position hip yaw (deg);HIP angle [deg];Hip Yaw angle [deg]",
-            *(1000 * TIME, np.degrees(TARGET), np.degrees(POSITION)),
-            delimiter=";",
-        ).replace(".", ","),
-        {},
-    ),
-    "lerobot": (table("timestamp,action.hip,action.hip_yaw,state.hip,state.hip_yaw", TIME, TARGET, POSITION), {}),
-    "words": (table(WIDE.replace("_", " ").title(), TIME, TARGET, POSITION), {}),
-    "ticks": (
-        table(WIDE, TIME, *(2048 + each * 4096 / (2 * np.pi) for each in (TARGET, POSITION))),
-        {"angle_unit": "ticks", "ticks_per_turn": 4096, "zero": 2048},
-    ),
-    "long": (
-        "time_s,joint,target,position\n"
-        + "".join(
-            f"{t},{j},{TARGET[i, c]},{POSITION[i, c]}\n" for i, t in enumerate(TIME) for c, j in enumerate(JOINTS)
-        ),
-        {},
-    ),
-    "named": (table(WIDE.replace("hip_target", "u1"), TIME, TARGET, POSITION), {"columns": {"hip.target": "u1"}}),
-}
+def replay_weightless_arm(folder, text, joint="", **options):
+    robot = pendulum(folder, gravity=0, joint=joint)
+    log = write(folder, text, "log.csv")
+    return probes.replay([sw.PD(kp=1, kv=0.01)], log=log, robot=robot, worlds=1, **options).results["pd"]
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_every_spelling_gives_one_log(tmp_path, spelling):
-    text, options = SPELLINGS[spelling]
-    write(tmp_path, text, "log.csv")
-    log = read_robot_log(tmp_path / "log.csv", JOINTS, Reading(**options))
-    for got, expected in ((log.time, TIME), (log.target, TARGET), (log.position, POSITION)):
-        np.testing.assert_allclose(got, expected, atol=1e-7)
-    assert not log.masked
+def test_each_run_starts_from_its_own_first_pose(tmp_path):
+    angle = np.repeat([0.2, -0.7], len(TIME))
+    text = table("time_s,target_rad,position_rad,run", np.tile(TIME, 2), angle, angle, np.repeat([1, 2], len(TIME)))
+    figures = replay_weightless_arm(tmp_path, text)
+    assert (figures["log"]["runs"], figures["log"]["samples"]) == (2, 80)
+    assert figures["mae_rad"] < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (table(WIDE, TIME, np.degrees(TARGET), np.degrees(POSITION)), "--angle-unit"),
-        (table("time_s,hip_target", TIME, TARGET[:, 0]), "no position for 'hip'"),
-        (table("time_s,knee_target,knee_position", TIME, TARGET), "Is --robot right"),
-        (table(WIDE.replace("time_s", "n"), TIME, TARGET, POSITION), "no time column"),
-        (WIDE + "\n0,0,0,0,0\n", "at least 20"),
-        ("", "empty"),
-    ],
-)
-def test_a_log_that_cannot_be_read_names_the_cause(tmp_path, text, message):
-    write(tmp_path, text, "log.csv")
-    with pytest.raises(sw.ServowarpError, match=f"log.csv: .*{message}"):
-        read_robot_log(tmp_path / "log.csv", JOINTS, Reading())
+def test_an_encoders_angle_is_turned_into_the_models_range(tmp_path):
+    text = table("time_s,target_deg,position_deg", TIME, 260 + 0 * TIME, 260 + 0 * TIME)
+    figures = replay_weightless_arm(tmp_path, text, joint='range="-2 2"')
+    assert figures["joints"]["arm"]["measured_rad"][0] == pytest.approx(np.radians(-100), abs=1e-5)
+    assert figures["mae_rad"] < 1e-6
 
 
-def test_a_spreadsheets_error_is_counted_and_a_comment_is_not(tmp_path):
-    write(tmp_path, table(WIDE, TIME, TARGET, POSITION).replace("\n0.1,", "\n# moved by hand\n#N/A,"), "log.csv")
-    assert read_robot_log(tmp_path / "log.csv", JOINTS, Reading()).masked == {"unreadable time": 1}
+def test_a_command_midway_between_two_steps_acts_from_the_even_one(tmp_path):
+    time = np.arange(40) * 0.0125  # 2.5 physics steps
+
+    def simulated(first_time):
+        text = table("time_s,target_rad,position_rad", [0, first_time, *time[2:]], time > 0, 0 * time)
+        return replay_weightless_arm(tmp_path, text)["joints"]["arm"]["simulated_rad"]["median"][5]
+
+    assert simulated(0.0125) == simulated(0.010) != simulated(0.015)
+
+
+def test_the_command_line_flips_a_joint(tmp_path, servowarp):
+    robot = chain(tmp_path)
+    rows = np.loadtxt(record(tmp_path, make(robot, "pd")), delimiter=",", skiprows=1)
+    header = (tmp_path / "log.csv").read_text().partition("\n")[0]
+    rows[:, -1] *= -1
+    log = write(tmp_path, table(header, rows), "log.csv")
+    command = ["probe", "replay", log, "--robot", robot, "--actuator", "pd", "--worlds", 1, "--out", "out"]
+    assert servowarp(*command, "--flip", "wrist.position")[0] == 0
+    assert json.loads((tmp_path / "out" / "result.json").read_text())["results"]["pd"]["mae_rad"] < 1e-6

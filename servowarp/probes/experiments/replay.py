@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -77,6 +78,8 @@ def play(sim: Sim, log: Log, progress: Progress) -> np.ndarray:
 
     clock = log.time / sim.control_dt
     steps = int(np.ceil(clock[-1]))
+    if log.between_targets == "hold":  # a command midway between two steps goes to the even one, as released
+        log = replace(log, time=np.round(clock) * sim.control_dt)
     commanded, switches = log.commands(sim.control_dt)
     reached = np.searchsorted(clock, np.arange(steps + 1), side="right")
     targets, enabled = sim.home.copy(), np.ones(len(sim.home), dtype=bool)
