@@ -121,9 +121,10 @@ def _widen(run: Table, joints: Sequence[str]) -> Table:
     by_words = {tuple(names.words(joint)): joint for joint in joints}
     owners = {name: name if name in joints else by_words.get(tuple(names.words(name))) for name in set(run.row_joints)}
     strangers = sorted(name for name, joint in owners.items() if name and not joint)
+    if not any(owners):
+        raise ServowarpError("its joint column is empty; name the joint in every row")
     if not any(owners.values()):
-        stranger = next(iter(strangers), "")
-        raise ServowarpError(f"the robot has no actuated joint {stranger!r}; {suggest(stranger, joints)}")
+        raise ServowarpError(f"the robot has no actuated joint {strangers[0]!r}; {suggest(strangers[0], joints)}")
     remarks = list(run.remarks)
     if strangers:
         remarks.append(f"rows of {', '.join(strangers):.200} were not read: the robot has no such actuated joint")

@@ -59,6 +59,8 @@ def test_every_spelling_gives_one_log(read, spelling):
         (table("time_s,knee_target,knee_position", TIME, TARGET), "Is --robot right"),
         (table(WIDE.replace("time_s", "n"), TIME, TARGET, POSITION), "no time column"),
         (WIDE + "\n0,0,0,0,0\n", "at least 20"),
+        ("time_s,joint,target,position\n0,,0,0\n", "joint column is empty"),
+        ("time_s,joint,target,position\n0,hipp,0,0\n", "no actuated joint 'hipp'"),
         ("", "empty"),
     ],
 )

@@ -140,8 +140,10 @@ def _score(sim: Sim, runs: Sequence[Log], progress: Progress) -> dict[str, Any]:
 
 
 def _plotted_rows(readings: np.ndarray) -> np.ndarray:
-    """Evenly spread over the rows that hold a reading, since targets may have rows of their own."""
+    """Evenly spread. Where targets have rows of their own, a stride could miss every reading, so those rows go."""
     rows = np.flatnonzero(np.isfinite(readings).any(axis=1))
+    if np.median(np.diff(rows)) == 1:
+        rows = np.arange(len(readings))
     return rows[:: -(-len(rows) // _PLOT_POINTS)]
 
 
