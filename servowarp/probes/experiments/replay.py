@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -77,6 +78,8 @@ def play(sim: Sim, log: Log, progress: Progress) -> np.ndarray:
 
     clock = log.time / sim.control_dt
     steps = int(np.ceil(clock[-1]))
+    if log.between_targets == "hold":  # a command midway between two steps goes to the even one, as released
+        log = replace(log, time=np.round(clock) * sim.control_dt)
     commanded, switches = log.commands(sim.control_dt)
     reached = np.searchsorted(clock, np.arange(steps + 1), side="right")
     targets, enabled = sim.home.copy(), np.ones(len(sim.home), dtype=bool)
@@ -137,8 +140,10 @@ def _score(sim: Sim, runs: Sequence[Log], progress: Progress) -> dict[str, Any]:
 
 
 def _plotted_rows(readings: np.ndarray) -> np.ndarray:
-    """Evenly spread over the rows that hold a reading, since targets may have rows of their own."""
+    """Evenly spread. Where targets have rows of their own, a stride could miss every reading, so those rows go."""
     rows = np.flatnonzero(np.isfinite(readings).any(axis=1))
+    if np.median(np.diff(rows)) == 1:
+        rows = np.arange(len(readings))
     return rows[:: -(-len(rows) // _PLOT_POINTS)]
 
 
