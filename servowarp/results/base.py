@@ -97,7 +97,8 @@ def from_table(expected: type[R], table: dict[str, Any]) -> R:
     if not isinstance(experiment, str):
         raise ServowarpError(f"{refusal}: it names no 'experiment'; give the result.json that a command wrote")
     if experiment not in _CLASSES:
-        raise ServowarpError(f"the experiment {experiment!r} is not known; upgrade servowarp")
+        hint = suggest(experiment, _CLASSES)
+        raise ServowarpError(f"the experiment {experiment!r} is not known (a newer servowarp may have it); {hint}")
     found = _CLASSES[experiment]
     if not issubclass(found, expected):
         raise ServowarpError(f"{refusal}: `servowarp {experiment}` wrote it, and can repeat it")
