@@ -27,7 +27,7 @@ bench: .venv/.full .venv-peer/.peer .venv-oldest/.oldest
 
 gpu-check: .venv/.cuda
 	$(BIN)/python -m benchmarks.gpu --check
-	$(BIN)/pytest tests/actuators tests/sim tests/envs tests/identification/test_rollout.py
+	$(BIN)/pytest tests/actuators tests/sim tests/envs tests/identification/test_rollout.py tests/law
 	$(BIN)/servowarp probe home --engine mjwarp --out runs/gpu-check
 	$(BIN)/python -m benchmarks.gpu
 

@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from tests.identification.pendulum import distance_from_sim
 
 from servowarp.identification import FitConfig, fit
 from servowarp.logs import read_logs
-from tests.identification.pendulum import distance_from_sim
 
 
 def main() -> None:

@@ -8,21 +8,32 @@ import pytest
 import warp as wp
 
 import servowarp
+from tests.kernels import MAKERS
 
 ROOT = Path(servowarp.__file__).parent
-WITH_KERNELS = sorted(
-    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
-    for path in ROOT.rglob("*.py")
-    if re.search(r"^\s*@(wp\.)?kernel\b", path.read_text("utf-8"), re.MULTILINE)
-)
+
+
+def modules_with(pattern):
+    return sorted(
+        ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+        for path in ROOT.rglob("*.py")
+        if re.search(pattern, path.read_text("utf-8"), re.MULTILINE)
+    )
+
+
+WITH_KERNELS = modules_with(r"^\s*@(wp\.)?kernel\b")
+
+
+def assert_compiles(module, kernels, folder):
+    wp.compile_aot_module(module, arch=90, module_dir=folder, use_ptx=True)
+    (ptx,) = folder.rglob("*.ptx")
+    assert kernels and all(re.search(rf"\.entry {kernel.key}_\w*forward", ptx.read_text()) for kernel in kernels)
 
 
 def test_the_search_finds_the_kernels():
-    assert {
-        "servowarp.actuators.builtin.bam_kernel",
-        "servowarp.actuators.builtin.pd",
-        "servowarp.sim.contacts.clock",
-    } <= {*WITH_KERNELS}
+    assert {"servowarp.actuators.builtin.bam_kernel", "servowarp.sim.contacts.clock"} <= {*WITH_KERNELS}
+    made = {module.__name__ for module in MAKERS}
+    assert {*modules_with(r"^\s*@kernel_in\b")} == made | {"servowarp.runtime.simd"}  # whose trial is for a CPU
 
 
 @pytest.mark.parametrize("name", WITH_KERNELS)
@@ -30,7 +41,11 @@ def test_compiles_for_cuda(name, tmp_path):
     if ".mjlab." in name:
         pytest.importorskip("mjlab")
     module = importlib.import_module(name)
-    wp.compile_aot_module(module, arch=90, module_dir=tmp_path, use_ptx=True)
-    (ptx,) = tmp_path.rglob("*.ptx")
     kernels = [value for value in vars(module).values() if isinstance(value, wp.Kernel) and value.module.name == name]
-    assert kernels and all(re.search(rf"\.entry {kernel.key}_\w*forward", ptx.read_text()) for kernel in kernels)
+    assert_compiles(module, kernels, tmp_path)
+
+
+@pytest.mark.parametrize("module", MAKERS, ids=lambda module: module.__name__)
+def test_a_kernel_that_is_made_at_run_time_compiles_for_cuda(module, tmp_path):
+    kernel = MAKERS[module](wp.float32)
+    assert_compiles(kernel.module, [kernel], tmp_path)

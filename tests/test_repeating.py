@@ -42,7 +42,7 @@ def untimed(result):
 def test_every_experiment_repeats_from_its_result_and_from_its_file(tmp_path, result_class):
     first = EXPERIMENTS[result_class]()
     first.save(tmp_path / "result.json")
-    assert type(sw.Result.load(tmp_path)) is result_class
+    assert type(first) is type(sw.Result.load(tmp_path)) is result_class
     assert untimed(sw.repeat(first)) == untimed(sw.repeat(tmp_path)) == untimed(first)
 
 

@@ -36,11 +36,12 @@ class DeadbandActuator(Actuator):
     """It has no state and leaves the joints as they are, so `prepare` and `reset` stay empty."""
 
     def __init__(self, config):
-        self.figures = config.kp, config.band, config.torque_limit
+        self.settings = config.kp, config.band, config.torque_limit
 
     def allocate(self, bus):
-        figures = map(bus.host.real, self.figures)
-        self.launch = bus.bind(push, bus.command, bus.position, bus.enabled, *figures, bus.host.data("ctrl"))
+        settings = map(bus.host.real, self.settings)
+        self.launch = bus.bind(push, bus.command, bus.position, bus.enabled, *settings, bus.host.data("ctrl"))
 
+    @property
     def step(self):
-        self.launch()
+        return self.launch

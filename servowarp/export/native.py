@@ -16,7 +16,7 @@ Kind = Literal["position", "dcmotor"]
 
 @dataclass(frozen=True)
 class Native:
-    """`figures` are the free ones: what a fit may move."""
+    """`parameters` are the free ones: what a fit may move."""
 
     kind: Kind
     servo: Servo
@@ -25,27 +25,27 @@ class Native:
     timestep: float
 
     def derived(self) -> dict[str, float]:
-        """The figures that follow from the law at no load."""
+        """The parameters that follow from the law at no load."""
         servo = self.servo
-        figures = {
+        parameters = {
             "stiffness": servo.stiffness(self.kp, self.voltage),
             "damping": servo.friction_viscous,
             "frictionloss": servo.friction_base,
             "armature": servo.armature,
         }
         if self.kind == "position":
-            figures["torque_limit"] = servo.stall_torque(self.voltage)
+            parameters["torque_limit"] = servo.stall_torque(self.voltage)
             if servo.firmware.control == "voltage":  # back-EMF goes on acting while the PWM is saturated
-                figures["damping"] += servo.motor_damping(self.kp)
-        return figures
+                parameters["damping"] += servo.motor_damping(self.kp)
+        return parameters
 
-    def mjcf(self, figures: dict[str, float], name: str) -> str:
+    def mjcf(self, parameters: dict[str, float], name: str) -> str:
         """A `<default>` element that holds the class `name`."""
         stiff = mujoco.MjSpec().worldbody.add_body().add_joint()
         stiffen(stiff, self.timestep)
-        joint = {key: [figures[key]] for key in ("armature", "damping", "frictionloss")}
+        joint = {key: [parameters[key]] for key in ("armature", "damping", "frictionloss")}
         joint |= {"solreffriction": list(stiff.solref_friction), "solimpfriction": list(stiff.solimp_friction)}
-        actuator = self._position(figures) if self.kind == "position" else self._dcmotor(figures)
+        actuator = self._position(parameters) if self.kind == "position" else self._dcmotor(parameters)
         if lag := whole_steps(self.servo.command_delay, self.timestep):
             actuator |= {"delay": [lag * self.timestep], "nsample": [lag + 1]}
 
@@ -58,16 +58,16 @@ class Native:
         ElementTree.indent(root, level=1)
         return ElementTree.tostring(root, encoding="unicode")
 
-    def _position(self, figures: dict[str, float]) -> dict[str, list[float]]:
+    def _position(self, parameters: dict[str, float]) -> dict[str, list[float]]:
         velocity_loop = self.servo.motor_damping(self.kp) * (self.servo.firmware.control == "current")
-        limit = figures["torque_limit"]
-        return {"kp": [figures["stiffness"]], "kv": [velocity_loop], "forcerange": [-limit, limit]}
+        limit = parameters["torque_limit"]
+        return {"kp": [parameters["stiffness"]], "kv": [velocity_loop], "forcerange": [-limit, limit]}
 
-    def _dcmotor(self, figures: dict[str, float]) -> dict[str, list[float]]:
+    def _dcmotor(self, parameters: dict[str, float]) -> dict[str, list[float]]:
         """Its controller cancels back-EMF, so a voltage servo asks for it back as damping. 0 is no limit."""
         servo = self.servo
         current, slew = (servo.parameters()[name] for name in ("current_limit", "max_velocity"))
-        gains = [figures["stiffness"], 0, servo.motor_damping(self.kp)]
+        gains = [parameters["stiffness"], 0, servo.motor_damping(self.kp)]
         return {
             "motorconst": [servo.kt, servo.kt],
             "resistance": [servo.R],

@@ -11,7 +11,8 @@ import numpy as np
 
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam
-from servowarp.identification.rollouts.pendulum import pendulum_of, start_velocity
+from servowarp.identification.rollouts.base import as_candidates, as_simulated
+from servowarp.identification.rollouts.pendulum import PendulumRollout, pendulum_of, start_velocity
 from servowarp.logs import Log
 from servowarp.logs.log import BENCH_JOINT, GRAVITY
 from servowarp.servos.servo import Servo
@@ -44,6 +45,14 @@ def play(servo: Servo, logs: Sequence[Log], timestep: float) -> list[np.ndarray]
     """The position in rad at each log's times, from its start and under its commands."""
     batches = itertools.groupby(logs, lambda log: (log.pendulum, log.supply))
     return [motion for _, batch in batches for motion in _play_together(servo, list(batch), timestep)]
+
+
+def distances_from_sim(servo: Servo, logs: Sequence[Log], timestep: float) -> np.ndarray:
+    """For each log, the mean distance in rad between Sim's motion and that of the fitter's own rollout."""
+    rollout = PendulumRollout(logs, timestep)
+    residuals = np.split(rollout.residuals(as_candidates([as_simulated(servo, timestep)]))[:, 0], rollout.edges[1:-1])
+    in_sim = [motion - log.position[:, 0] for log, motion in zip(logs, play(servo, logs, timestep), strict=True)]
+    return np.array([np.abs(a[np.isfinite(a)] - b).mean() for a, b in zip(in_sim, residuals, strict=True)])
 
 
 def _play_together(servo: Servo, logs: Sequence[Log], timestep: float) -> list[np.ndarray]:

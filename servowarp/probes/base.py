@@ -71,7 +71,7 @@ class StandingProbe(Probe):
 
     def _starts(self, sim: Sim, trunk: Trunk) -> np.ndarray:
         qpos, drop = np.tile(sim.start.qpos, (sim.worlds, 1)), as_range(self.drop_height)
-        lift, turn = sim.drive.dice.sample("start", 2).T
+        lift, turn = sim.drive.random.sample("start", 2).T
         qpos[:, trunk.qpos + 2] += drop.low + (drop.high - drop.low) * lift
         yaw = Rotation.from_rotvec(np.outer(2 * np.pi * turn * self.any_yaw, [0, 0, 1]))
         quaternion = trunk.qpos + np.array([4, 5, 6, 3])  # SciPy keeps the scalar last
@@ -82,7 +82,7 @@ class StandingProbe(Probe):
         interval = as_range(self.push_interval)
         if interval.low < sim.control_dt:
             raise ServowarpError(f"push_interval must be at least one control step ({sim.control_dt:g} s)")
-        draws = sim.drive.dice.sample("push", 3 * math.ceil(duration / interval.low)).reshape(sim.worlds, -1, 3)
+        draws = sim.drive.random.sample("push", 3 * math.ceil(duration / interval.low)).reshape(sim.worlds, -1, 3)
         times = np.cumsum(interval.low + (interval.high - interval.low) * draws[..., 0], axis=1)
         steps, kicks = np.round(times / sim.control_dt), self.push_speed * (2 * draws[..., 1:] - 1)
 

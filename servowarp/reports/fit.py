@@ -77,7 +77,7 @@ def _ranking(result: Result) -> Table:
     caption = f"Fitted in {results['seconds']:.0f} s on {results['device']}, at a step of {about['timestep']:g} s. "
     caption += "The plain PD has the best gains, torque limit and armature, but no dry friction and no delay."
     if "published" in results:
-        caption += " The published figures are the bundled ones, given this rig's zero."
+        caption += " The published parameters are the bundled ones, given this rig's zero."
     held = f"{about['holdout_logs']} held out ({about['holdout']})" if about["holdout_logs"] else "none held out"
     title = f"Mean absolute position error: {about['train_logs']} logs fitted, {held}"
     return Table(title, ("model", "fitted (mrad)", "held out (mrad)"), rows, caption)
@@ -96,7 +96,7 @@ def _parameters(results: Results) -> Table:
     count = len(results["params"]["ensemble"])
     caption = (
         f"Intervals come from {count} fits to whole logs drawn with replacement. They show how much the logs "
-        "disagree, not what the model or the rig's figures get wrong in all of them."
+        "disagree, not what the model or the rig's mass and length get wrong in all of them."
     )
     columns = ("parameter", "unit", "value", "90% interval", "flags")
     return Table(f"Parameters of {results['best_model']}", columns, rows, caption if count else "", labels=2)
@@ -186,7 +186,7 @@ def _every_log(logs: list[Results]) -> Table:
         (
             log["name"] + " *" * log["held_out"],
             log["trajectory"],
-            *(f"{log[figure]:.4g}" for figure in ("kp", "mass", "length", "voltage")),
+            *(f"{log[key]:.4g}" for key in ("kp", "mass", "length", "voltage")),
             str(sum(log["masked"].values())),
             *(_mrad(log["mae_rad"][label]) for label in labels),
         )

@@ -117,6 +117,8 @@ def read_config(path: Path | str, expected: type[Result]) -> dict[str, Any]:
         table = read_table(path)
         is_result = "results" in table or "experiment" in table
         config = from_table(expected, table).config if is_result else table
+    if isinstance(config.get("config"), dict):  # a result of which only the settings were kept
+        config = config["config"]
     return expected._anchored(config, path.parent)
 
 

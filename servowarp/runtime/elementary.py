@@ -87,7 +87,7 @@ _sine_series = _series(wp.float32, lambda square: np.sinc(square**0.5 / math.pi)
 
 @wp.func
 def sine(x: float) -> float:
-    """In float32, within 1e-6 for angles of up to two turns."""
+    """In float32, within 2e-6 for angles of up to two turns."""
     turns = (x * (1.0 / _TURN) + _WHOLE) - _WHOLE
     angle = x - turns * _TURN
     return angle * _sine_series(angle * angle)

@@ -87,7 +87,7 @@ class Randomizer:
             return
         axes = 3 if is_offset else 1
         keys = [(index if span.independent else 0) * axes + axis for index in objects for axis in range(axes)]
-        draws = self._drive.dice.draw(f"{item.quantity} {item.names}", span.replace(independent=True), keys)
+        draws = self._drive.random.draw(f"{item.quantity} {item.names}", span.replace(independent=True), keys)
         self.changes_inertia |= kind == "body"
         for field, components in fields.items():
             nominal = getattr(host.model, field)

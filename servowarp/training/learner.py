@@ -86,7 +86,7 @@ class Learner:
             "action_shift": torch.tensor(self.env.action_offset - self.env.sim.home),
             "home": self.env.sim.home.tolist(),
             "steps": self.env.steps,
-            "episodes": torch.tensor(self.env.sim.drive.dice.counters.episode.numpy()),
+            "episodes": torch.tensor(self.env.sim.drive.random.counters.episode.numpy()),
             "torch_random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state(self.view.device) if self.env.device.is_cuda else None,
         }
@@ -97,7 +97,7 @@ class Learner:
         if isinstance(self.view, ReturnScaledEnv):
             self.view.statistics.load_state_dict(state["returns"])
         self.env.steps = state["steps"]
-        self.env.sim.drive.dice.counters.episode.assign(state["episodes"].numpy())
+        self.env.sim.drive.random.counters.episode.assign(state["episodes"].numpy())
         torch.set_rng_state(state["torch_random"])
         if self.env.device.is_cuda and state.get("cuda_random") is not None:
             torch.cuda.set_rng_state(state["cuda_random"], self.view.device)

@@ -8,9 +8,9 @@ from servowarp.errors import ServowarpError
 from servowarp.identification import FitConfig, SyntheticConfig, fit
 from servowarp.identification.fitting import fit_logs
 from servowarp.identification.search.ladder import CONTAINS
+from servowarp.identification.simulated_bench import bench_sim, distances_from_sim, play
 from servowarp.identification.synthetic import synthesize
 from servowarp.servos.catalogue import load_servo
-from tests.identification.pendulum import distance_from_sim, pendulum_sim
 
 TRUTH = load_servo("xl330", "m3").replace(command_delay=0.015)
 NOISE_FLOOR = 0.002 * np.sqrt(2 / np.pi)  # the mean size of the synthetic noise
@@ -62,19 +62,31 @@ def test_unequal_and_jittered_logs_recover_the_servo(fitted):
     assert result.results["flags"] == []
 
 
+def test_targets_that_were_held_at_50_hz_give_the_true_delay():
+    truth = load_servo("xl330", "m1").replace(command_delay=0.01)
+    arrays = "time", "position", "target", "enabled"
+    logs = synthesize(SyntheticConfig(servo=truth, kp=[100, 400], noise=0, jitter=0))
+    logs = [replace(log, **{name: getattr(log, name)[::4] for name in arrays}) for log in logs]
+    logs = [replace(log, position=motion[:, None]) for log, motion in zip(logs, play(truth, logs, 0.005), strict=True)]
+    result = run(logs, model="m1")
+    assert result.servo.command_delay == 0.01
+    assert pytest.approx(truth.R, rel=0.005) == result.servo.R
+    assert result.train_mae_rad() < 1e-4
+
+
 def test_the_fitted_file_runs_in_sim_as_it_did_in_the_fitter(fitted, tmp_path):
     result, logs = fitted
     path = tmp_path / "params.json"
     path.write_text(json.dumps(result.results["params"]))
     assert load_servo(path).fit["timestep"] == 0.005
-    assert distance_from_sim(tmp_path, logs[-3], path) < 1e-4
+    assert distances_from_sim(load_servo(path), [logs[-3]], 0.005)[0] < 1e-4
 
 
-def test_worlds_draw_their_servos_from_the_ensemble(fitted, tmp_path):
+def test_worlds_draw_their_servos_from_the_ensemble(fitted):
     result, logs = fitted
 
-    def settle(servo, **options):
-        sim = pendulum_sim(tmp_path, logs[-1].rig, servo, **options)
+    def settle(servo, worlds=1, **options):
+        sim = bench_sim(servo, logs[-1], 0.005, worlds, **options)
         sim.reset()
         for _ in range(40):
             sim.step(np.array([0.5]))
@@ -93,7 +105,7 @@ def test_bam_loads_the_fitted_file(fitted):
 
 
 def test_held_out_logs_have_no_say_and_a_seed_repeats(logs):
-    spoilt = [replace(log, position=log.position / 2) if log.rig.kp == 400 else log for log in logs]
+    spoilt = [replace(log, position=log.position / 2) if log.kp == 400 else log for log in logs]
     clean, other = (run(each, model="m1", holdout="kp=400", ensemble=5) for each in (logs, spoilt))
     assert clean.servo.replace(fit=None) == other.servo.replace(fit=None)
     assert other.results["m1"]["holdout_mae_rad"] > 2 * clean.results["m1"]["holdout_mae_rad"]

@@ -14,9 +14,9 @@ def logs():
 @pytest.mark.parametrize(
     ("rule", "belongs"),
     [
-        ("auto", lambda log: log.rig.kp == 200),
-        ("KP = 100, 400.0", lambda log: log.rig.kp != 200),
-        ("mass=0.2", lambda log: log.rig.mass == 0.2),
+        ("auto", lambda log: log.kp == 200),
+        ("KP = 100, 400.0", lambda log: log.kp != 200),
+        ("mass=0.2", lambda log: log.pendulum.mass == 0.2),
         ("trajectory=Sin_Sin", lambda log: log.trajectory == "sin_sin"),
         ("none", lambda log: False),
     ],

@@ -1,6 +1,7 @@
 """The law against better-actuator-models 1.0.2, through the values in reference.json."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -8,43 +9,56 @@ import pytest
 import warp as wp
 
 import servowarp as sw
-from servowarp.law.step import Servos, drive_motor, dry_friction, limit_rate, pack_servos, stribeck
-from servowarp.runtime.kernels import Real, Reals, kernel
+from servowarp.law import step as law
+from servowarp.law.types import STATE, Parameters, State
+from servowarp.runtime import tables
+from servowarp.runtime.kernels import Real, Reals, Reals3D, kernel_in
+from servowarp.servos.parameters import LAW, OFF, names_of, terms_in_use
 
 REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())
 EVERY_MODEL = [(name, model) for name, models in sw.bundled_servos().items() for model in models]
-INPUTS = ("kp", "supply", "target", "previous_target", "velocity", "enabled", "motor", "external")
+INPUTS = ("target", "velocity", "external", "supply", "enabled")
 
 
-@kernel
-def evaluate(servos: Servos, dt: Real, simd: bool, inputs: Reals, out: Reals) -> None:
-    i = wp.tid()
-    servo = servos[0]
-    error = limit_rate(servo, inputs[3, i], inputs[2, i], dt)
-    on = inputs[5, i] > type(dt)(0.0)
-    torque, duty, current, _saturated = drive_motor(servo, inputs[0, i], error, inputs[4, i], inputs[1, i], on)
-    out[i, 0] = torque
-    out[i, 1] = dry_friction(servo, inputs[6, i], inputs[7, i], stribeck(servo, inputs[4, i], simd))
-    out[i, 2] = servo.friction_viscous
-    out[i, 3] = duty
-    out[i, 4] = current
+@cache
+def step_kernel(real, fields):
+    read_parameters, read_state = tables.reader(Parameters, real, fields, OFF), tables.reader(State, real, STATE)
+
+    @kernel_in(real)
+    def evaluate(parameters: Reals3D, states: Reals3D, dt: Real, inputs: Reals, out: Reals) -> None:
+        i = wp.tid()
+        servo, state, zero = read_parameters(parameters, 0, i), read_state(states, 0, i), type(dt)(0.0)
+        _state, torque, duty, current, budget, _saturated = law.step(
+            servo, state, inputs[0, i], zero, inputs[1, i], inputs[2, i], inputs[3, i], inputs[4, i] > zero, dt
+        )
+        out[i, 0] = torque
+        out[i, 1] = budget
+        out[i, 2] = servo.friction_viscous
+        out[i, 3] = duty
+        out[i, 4] = current
+
+    return evaluate
 
 
-def run(name, model, real, simd=True):
-    case = REFERENCE[name]
-    inputs = wp.array([case["inputs"][key] for key in INPUTS], dtype=real)
-    out = wp.full((inputs.shape[1], 5), np.nan, dtype=real)
-    servos = pack_servos([sw.load_servo(name, model).coefficients()], real, inputs.device)
-    wp.launch(evaluate, inputs.shape[1], [servos, real(case["dt"]), simd, inputs, out])
+def run(name, model, real, every_term=False):
+    """One step from each of the reference's states, with the joint at 0."""
+    case, values = REFERENCE[name], sw.load_servo(name, model).parameters()
+    given, count = case["inputs"], len(case["inputs"]["kp"])
+    fields = LAW if every_term else names_of(terms_in_use(values) - {"rig", "delay"})
+    parameters, states = (tables.Table(names, (1, count), real, wp.get_device()) for names in (fields, STATE))
+    parameters.fill(OFF | values | {"firmware_kp": given["kp"]})
+    states.fill({"firmware_target": given["previous_target"], "motor_torque": given["motor"]})
+    inputs, out = wp.array([given[key] for key in INPUTS], dtype=real), wp.full((count, 5), np.nan, dtype=real)
+    wp.launch(step_kernel(real, fields), count, [parameters.array, states.array, real(case["dt"]), inputs, out])
     return out.numpy()
 
 
-@pytest.mark.parametrize("simd", [True, False])
+@pytest.mark.parametrize("every_term", [True, False])
 @pytest.mark.parametrize(("name", "model"), EVERY_MODEL)
-def test_torque_and_friction_match_bam(name, model, simd):
+def test_torque_and_friction_match_bam(name, model, every_term):
     expected = np.array(REFERENCE[name]["torque_budget_viscous"][model])
-    np.testing.assert_allclose(run(name, model, wp.float64, simd)[:, :3], expected, rtol=0, atol=1e-9)
-    np.testing.assert_allclose(run(name, model, wp.float32, simd)[:, :3], expected, rtol=1e-5, atol=0)
+    np.testing.assert_allclose(run(name, model, wp.float64, every_term)[:, :3], expected, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(run(name, model, wp.float32, every_term)[:, :3], expected, rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("name", sw.bundled_servos())

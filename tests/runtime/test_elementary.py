@@ -1,11 +1,11 @@
-"""The arithmetic `exp2` and `log2`, against NumPy's."""
+"""The arithmetic functions, against NumPy's."""
 
 import numpy as np
 import pytest
 import warp as wp
 
-from servowarp.runtime.elementary import exp2, log2, stretched_exponential
-from servowarp.runtime.kernels import Real, Reals1D, kernel
+from servowarp.runtime.elementary import exp2, log2, sine, stretched_exponential
+from servowarp.runtime.kernels import Floats1D, Real, Reals1D, kernel
 
 TOLERANCES = [(wp.float32, 4e-7), (wp.float64, 1e-13)]
 
@@ -46,3 +46,15 @@ def test_the_stretched_exponential_from_rest_to_any_speed(real, tolerance, power
     with np.errstate(over="ignore"):
         np.testing.assert_allclose(found, np.exp(-(x**power)), rtol=0, atol=tolerance)
     assert found[0] == 1
+
+
+@kernel
+def take_sines(x: Floats1D, out: Floats1D) -> None:
+    out[wp.tid()] = sine(x[wp.tid()])
+
+
+def test_the_sine_over_two_turns_each_way():
+    x = wp.array(np.linspace(-4 * np.pi, 4 * np.pi, 20_001), dtype=wp.float32)
+    found = wp.zeros_like(x)
+    wp.launch(take_sines, len(x), [x, found])
+    np.testing.assert_allclose(found.numpy(), np.sin(x.numpy().astype(float)), rtol=0, atol=2e-6)

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -11,20 +12,32 @@ import pytest
 import warp as wp
 
 import servowarp as sw
+from servowarp.identification.rollouts.base import as_candidates
+from servowarp.identification.rollouts.pendulum import PendulumRollout
+from servowarp.logs import read_logs
 from servowarp.runtime import simd
 from servowarp.runtime.kernels import Real, Reals, Struct
 from servowarp.runtime.simd import find_spans
+from tests.kernels import MAKERS
 from tests.robots import write
 
 SERVO = sw.Bam(servo="xl330", delay=0.01)
 BATTERY = sw.Battery(voltage=7.0)
+NEEDS_SIMD = pytest.mark.skipif(os.environ.get("SERVOWARP_SIMD") == "0", reason="SIMD is switched off")
 COMPILE = """
 import warp as wp
-from servowarp.actuators.builtin import bam_kernel as bam_kernels
-from servowarp.actuators import pipeline_kernel as feed_kernels
-from servowarp.actuators.builtin import pd
-for module in (bam_kernels, feed_kernels, pd):
-    wp.load_module(module, device="cpu")
+from tests.kernels import made_kernels
+for kernel in made_kernels():
+    kernel.module.load(wp.get_device("cpu"), 1)
+"""
+REFUSED = """
+import sys, numpy
+from pathlib import Path
+from servowarp.runtime import simd
+from tests.runtime.test_simd import results
+simd._LOOP += "this is not C++"
+numpy.savez(sys.argv[1], **results(Path(sys.argv[1]).parent))
+assert not simd.is_available()
 """
 
 
@@ -90,13 +103,31 @@ def test_a_gpus_thread_for_each_joint_gives_the_same(tmp_path, each_alone, monke
     np.testing.assert_allclose(swing(tmp_path, range(19)), each_alone, rtol=0, atol=1e-9)
 
 
+@NEEDS_SIMD
 def test_no_loop_is_left_scalar_or_calls_the_c_library(tmp_path):
     """The compiler warns of a loop that it cannot vectorise, but only while it compiles: hence the empty cache."""
     environment = os.environ | {"WARP_CACHE_PATH": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True, check=True)
     symbols = [re.findall(rb"\0_?(?:exp|log|pow)2?f?\0", path.read_bytes()) for path in tmp_path.rglob("*.o")]
-    assert symbols == [[], [], []]
+    assert len(symbols) > len(MAKERS) and not any(symbols)
     assert "not vectorized" not in done.stdout + done.stderr
+
+
+def results(folder):
+    """A robot's steps, and the residuals of candidates on a log."""
+    logs, _ = read_logs([Path(__file__).parents[1] / "stored/0.1/synthetic.json"])
+    servos = [sw.load_servo("xl330").replace(friction_base=0.001 * n, command_delay=0.001 * n) for n in range(19)]
+    return {"robot": swing(folder, range(19)), "fit": PendulumRollout(logs, 0.005).residuals(as_candidates(servos))}
+
+
+@NEEDS_SIMD
+def test_where_the_compiler_refuses_the_loop_it_is_said_and_the_results_are_the_same(tmp_path):
+    path = tmp_path / "plain.npz"
+    done = subprocess.run([sys.executable, "-c", REFUSED, path], capture_output=True, text=True, check=True)
+    assert "SIMD is off" in done.stderr and simd.is_available()
+    plain = np.load(path)
+    for name, values in results(tmp_path).items():
+        np.testing.assert_array_equal(plain[name], values)
 
 
 class Example(Struct):

@@ -27,7 +27,7 @@ def _to_slope(on: _Arrays, sample: int, lane: int, column: int, shared: wp.vec2)
 
 
 @cache
-def _weigh_kernel() -> wp.Kernel:
+def weigh_kernel() -> wp.Kernel:
     to_slopes = vectorised(_Arrays, _to_slope, LANES)
 
     @kernel_in(wp.float32)
@@ -77,7 +77,7 @@ def normal_equations(
     parts = []
     for first, end in shares(blocks, max(1, min(cores(), blocks // _BLOCKS_PER_THREAD))):
         samples = (len(rows) if end == blocks else end * _BLOCK) - first * _BLOCK
-        weigh = wp.launch(_weigh_kernel(), samples, [first * _BLOCK, arrays], device="cpu", record_cmd=True)
+        weigh = wp.launch(weigh_kernel(), samples, [first * _BLOCK, arrays], device="cpu", record_cmd=True)
         parts.append(partial(sum_blocks, first, end, weigh))
     Split(parts)()
     rest = rows[blocks * _BLOCK :].astype(float)

@@ -1,4 +1,4 @@
-"""What mjlab sees: one `Actuator` per config. An entity's actuators share one `Rig`, which does the work."""
+"""What mjlab sees: one `Actuator` per config. An entity's actuators share one `EntityDrive`, which does the work."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -12,7 +12,7 @@ from mjlab.actuator.actuator import Actuator
 from servowarp.actuators.base import Readouts
 from servowarp.actuators.mjcf.joints import motor_of
 from servowarp.errors import ServowarpError
-from servowarp.integrations.mjlab.rig import Member, Rig
+from servowarp.integrations.mjlab.entity_drive import EntityDrive, Member
 
 Worlds = torch.Tensor | slice
 
@@ -22,9 +22,10 @@ class ServoActuator(Actuator):
         super().__init__(cfg, entity, target_ids, target_names)
         first = next((other for other in entity.actuators if isinstance(other, ServoActuator)), None)
         self._leads = first is None
-        self.rig: Rig = first.rig if first else Rig(entity)
+        self.shared: EntityDrive = first.shared if first else EntityDrive(entity)
+        self.rig = self.shared  # its released name
         self._member = Member(cfg, target_ids, cfg.actuators_for(target_names))
-        self.rig.add(self._member)
+        self.shared.add(self._member)
         self._unscaled: dict[tuple[int, str], torch.Tensor] = {}
 
     @property
@@ -40,16 +41,16 @@ class ServoActuator(Actuator):
                 motor = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
             self._mjs_actuators.append(motor)
         self._member.joints += target_names
-        self.rig.prepare_if_complete(spec)
+        self.shared.prepare_if_complete(spec)
 
     def initialize(self, mj_model: mujoco.MjModel, model: Any, data: Any, device: str) -> None:
         super().initialize(mj_model, model, data, device)
         if self._leads:
-            self.rig.start(mj_model, model)
+            self.shared.start(mj_model, model)
 
     @cached_property
     def _ctrl(self) -> Callable[[], torch.Tensor]:
-        return self.rig.ctrl_reader(self.global_ctrl_ids)
+        return self.shared.ctrl_reader(self.global_ctrl_ids)
 
     def _init_delay_buffer(self, num_envs: int, device: str) -> None:
         """The delay line is part of our first kernel."""
@@ -59,17 +60,17 @@ class ServoActuator(Actuator):
 
     def compute(self, cmd: Any) -> torch.Tensor:
         if self._leads:
-            self.rig.step()
+            self.shared.step()
         return self._ctrl()
 
     def reset(self, env_ids: Worlds | None = None) -> None:
         if self._leads:
-            self.rig.reset(slice(None) if env_ids is None else env_ids)
+            self.shared.reset(slice(None) if env_ids is None else env_ids)
 
     @property
     def readouts(self) -> Readouts:
-        """Warp arrays over all of the entity's servo joints, in the order of `rig.joint_names`."""
-        return self.rig.drive.readouts
+        """Warp arrays over all of the entity's servo joints, in the order of `shared.joint_names`."""
+        return self.shared.drive.readouts
 
     def set_lags(self, lags: torch.Tensor, env_ids: Worlds | None = None) -> None:
         """As in mjlab, the lags last until they are next drawn."""
@@ -88,7 +89,7 @@ class ServoActuator(Actuator):
     def reset_gains(self, env_ids: Worlds) -> None:
         for (index, name), unscaled in self._unscaled.items():
             if name != "friction_scale":
-                wp.to_torch(getattr(self.rig.drive.plan.groups[index].actuator, name))[env_ids] = unscaled
+                wp.to_torch(getattr(self.shared.drive.plan.groups[index].actuator, name))[env_ids] = unscaled
 
     def set_friction_scale(self, env_ids: Worlds, scale: torch.Tensor) -> None:
         """Scale the dry friction budget, shaped as in `set_gains`."""
@@ -97,7 +98,7 @@ class ServoActuator(Actuator):
     def _scale(self, env_ids: Worlds, scale: Any, arrays: list[str], setting: str = "") -> None:
         """Always from the first values, so that nothing compounds."""
         for index, joints in self._member.groups.items():
-            group = self.rig.drive.plan.groups[index]
+            group = self.shared.drive.plan.groups[index]
             name = next((name for name in arrays if hasattr(group.actuator, name)), None)
             if name is None:
                 raise ServowarpError(f"{type(group.config).__name__} has no {arrays[0]} to scale")

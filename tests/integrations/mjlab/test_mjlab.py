@@ -82,7 +82,7 @@ def test_a_lag_is_whole_physics_steps_and_another_worlds_reset_does_not_shorten_
     lagging = BamActuatorCfg(**NOMINAL, delay_min_lag=3, delay_max_lag=3)
     env = make_env([lagging], 2, aim=EventTermCfg(func=aim, mode="reset"))
     rest(env, 2)
-    commands = servo_of(env).rig.drive.pipeline.command.numpy()
+    commands = servo_of(env).shared.drive.pipeline.command.numpy()
     home, arrived = commands.copy(), []
     for step in range(5):
         if step == 1:
@@ -101,14 +101,14 @@ def test_a_held_lag_changes_only_when_due(options, changes):
     lags = []
     for _ in range(40):
         actuate(env, 0.0)
-        lags.append(servo_of(env).rig.drive.pipeline.delay_steps.numpy()[:, 0, 0].copy())
+        lags.append(servo_of(env).shared.drive.pipeline.delay_steps.numpy()[:, 0, 0].copy())
     assert np.min(lags) >= 1 and np.max(lags) <= 9 and len(set(lags[0])) > 1
     assert changes[0] <= (np.diff(lags, axis=0) != 0).sum(axis=0).max() <= changes[1]
 
 
 def test_a_reset_redraws_friction_in_that_world_alone_and_keeps_the_battery():
     env = ours(3, friction_scale=(0.5, 1.5), vin_range=(6.0, 8.0))
-    scale = servo_of(env).rig.drive.plan.groups[0].actuator.friction_scale.numpy()
+    scale = servo_of(env).shared.drive.plan.groups[0].actuator.friction_scale.numpy()
     rest(env)
     before, volts = scale.copy(), read(env, "voltage")
     env.reset(env_ids=torch.tensor([1]))

@@ -112,7 +112,7 @@ class Events:
         self.commands = wp.zeros((sim.worlds, COMMANDS), dtype=wp.float32, device=device)
         """Twist (3), head (4) and body (6)."""
         clocks = wp.zeros((sim.worlds, len(seconds)), dtype=wp.int32, device=device)
-        first = buffers.chosen, sim.drive.dice.counters
+        first = buffers.chosen, sim.drive.random.counters
         self.tick = bind(_tick, sim.worlds, *first, parameters, clocks, self.commands, sim.qvel, device=device)
         keyframe = wp.array(sim.start.qpos, dtype=sim.qpos.dtype, device=device)
         spread = variation.start_xy, variation.start_yaw, wp.vec2(*variation.start_height)

@@ -157,7 +157,7 @@ class Observer:
             critic,
             device=device,
         )
-        first = buffers.chosen, sim.drive.dice.counters, model
+        first = buffers.chosen, sim.drive.random.counters, model
         self._measure = bind(_measure, worlds, *first, critic, actor, device=device)
         self.redraw = bind(_redraw, worlds, *first, device=device)
 

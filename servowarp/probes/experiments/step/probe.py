@@ -128,7 +128,7 @@ class Step(StandingProbe):
         """The RMS difference in speed between an episode with noisy actions and the same one without."""
         begin, end = _JITTER_WINDOW
         steps = max(1, round(end / sim.control_dt))
-        draws = sim.drive.dice.sample("jitter", steps * len(sim.home)).reshape(sim.worlds, steps, -1)
+        draws = sim.drive.random.sample("jitter", steps * len(sim.home)).reshape(sim.worlds, steps, -1)
         readers = {"joint": sim.joint_velocities} | ({"trunk": Trunk(sim).angular_velocity} if floats else {})
         traces = []
         for index, noise in enumerate((0 * draws, self.jitter * (2 * draws - 1))):

@@ -20,7 +20,7 @@ from servowarp.integrations.mjlab.host import MjlabHost
 
 @dataclass
 class Member:
-    """One mjlab config's share of the rig. Its lists run over its joints."""
+    """One mjlab config's share of the entity. Its lists run over its joints."""
 
     cfg: Any
     joint_ids: list[int]
@@ -32,7 +32,7 @@ class Member:
     held_lag: HeldLag | None = None
 
 
-class Rig:
+class EntityDrive:
     def __init__(self, entity: Any) -> None:
         self._entity = entity
         self._members: list[Member] = []

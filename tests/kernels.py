@@ -1,0 +1,21 @@
+"""The kernels that are made at run time, each with every term compiled in."""
+
+import warp as wp
+
+from servowarp.actuators import pipeline_kernel
+from servowarp.actuators.builtin import bam_kernel, pd
+from servowarp.identification.rollouts import pendulum_kernel
+from servowarp.identification.search import slopes
+from servowarp.servos.parameters import LAW
+
+MAKERS = {
+    pipeline_kernel: pipeline_kernel.step_kernel,
+    pd: pd.step_kernel,
+    bam_kernel: lambda real: bam_kernel.step_kernel(real, LAW),
+    pendulum_kernel: lambda real: pendulum_kernel.rollout_kernel(LAW),
+    slopes: lambda real: slopes.weigh_kernel(),
+}
+
+
+def made_kernels(reals=(wp.float32, wp.float64)):
+    return list(dict.fromkeys(make(real) for make in MAKERS.values() for real in reals))
