@@ -5,7 +5,6 @@ import warp as wp
 from servowarp.actuators import pipeline_kernel
 from servowarp.actuators.builtin import bam_kernel, pd
 from servowarp.identification.rollouts import pendulum_kernel
-from servowarp.identification.search import slopes
 from servowarp.servos.parameters import LAW
 
 MAKERS = {
@@ -13,7 +12,6 @@ MAKERS = {
     pd: pd.step_kernel,
     bam_kernel: lambda real: bam_kernel.step_kernel(real, LAW),
     pendulum_kernel: lambda real: pendulum_kernel.rollout_kernel(LAW),
-    slopes: lambda real: slopes.weigh_kernel(),
 }
 
 

@@ -70,7 +70,7 @@ def fit_logs(
             "holdout_mae_rad": float(holdout.errors(as_candidates([servo]))[0]) if holdout else None,
         }
 
-    search, found = Search(spaces, training, config.seed), _Findings()
+    search, found = Search(spaces, plan.wanted_models(config), training, config.seed), _Findings()
     try:
         search.run(lambda what, done: progress(what, SEARCH_SHARE * done))
     except KeyboardInterrupt:
@@ -126,7 +126,7 @@ def fit_logs(
 def _examine(found: _Findings, problem: Problem, best: Servo, config: FitConfig, progress: Progress) -> None:
     rollout, point = problem.rollout, problem.space.point(best)
     progress("a plain PD, for comparison", SEARCH_SHARE)
-    pd = Search({"m1": plan.pd_space(config, rollout.logs)}, rollout, config.seed)
+    pd = Search({"m1": plan.pd_space(config, rollout.logs)}, ["m1"], rollout, config.seed)
     pd.run(silent)
     found.baselines["pd"] = pd.records.best["m1"][1]
     if models := bundled_servos().get(config.servo):

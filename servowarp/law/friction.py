@@ -20,11 +20,11 @@ from servowarp.runtime.kernels import Real, func
 
 @func
 def friction_budget(servo: Parameters, motor: Real, external: Real, velocity: Real) -> Real:
-    budget = servo.friction_base + wp.abs(servo.load_friction_external * external - servo.load_friction_motor * motor)
-    if servo.dtheta_stribeck > type(motor)(0.0):
-        stribeck = stretched_exponential(wp.abs(velocity) / servo.dtheta_stribeck, servo.alpha)
-        budget += stribeck * _near_rest(servo, motor, external)
-    return servo.friction_scale * budget
+    zero, one = type(motor)(0.0), type(motor)(1.0)
+    moving = servo.friction_base + wp.abs(servo.load_friction_external * external - servo.load_friction_motor * motor)
+    stribeck = stretched_exponential(wp.abs(velocity) * (one / servo.dtheta_stribeck), servo.alpha)
+    fading = stribeck * _near_rest(servo, motor, external)
+    return servo.friction_scale * wp.where(servo.dtheta_stribeck > zero, moving + fading, moving)
 
 
 @func

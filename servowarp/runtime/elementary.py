@@ -16,6 +16,15 @@ from servowarp.runtime.kernels import Real, clip
 _MINUS_LOG2_E = wp.float64(-math.log2(math.e))
 
 
+def _multiply_add(real: Any) -> Any:
+    """`a b + c`, in one instruction where the processor has it. Warp's own operators never fuse on a CPU."""
+
+    @wp.func_native("return a * b + c;")
+    def multiply_add(a: real, b: real, c: real) -> real: ...  # type: ignore[empty-body]
+
+    return multiply_add
+
+
 def _define(real: Any, word: Any, exp_terms: int, log_terms: int) -> tuple[Any, Any]:
     """The two functions for a float type; `word` is the unsigned integer of its size."""
     layout = np.finfo(wp.dtype_to_numpy(real))
@@ -53,15 +62,16 @@ def _series(real: Any, function: Callable[..., Any], domain: tuple[float, float]
     """A polynomial near `function`, with an even `count` of terms. Its two halves do not wait for each other."""
     fitted = Chebyshev.interpolate(function, count - 1, domain).convert(kind=Polynomial)
     terms, pairs = [real(value) for value in reversed(fitted.coef)], count // 2
+    multiply_add = _multiply_add(real)
 
     @wp.func
     def series(x: real) -> real:
         square = x * x
         odd, even = wp.static(terms[0]), wp.static(terms[1])
         for pair in range(1, pairs):
-            odd = odd * square + wp.static(terms[2 * pair])
-            even = even * square + wp.static(terms[2 * pair + 1])
-        return even + x * odd
+            odd = multiply_add(odd, square, wp.static(terms[2 * pair]))
+            even = multiply_add(even, square, wp.static(terms[2 * pair + 1]))
+        return multiply_add(x, odd, even)
 
     return series
 

@@ -165,7 +165,7 @@ def terms_in_use(values: Mapping[str, ArrayLike]) -> frozenset[str]:
     return CORE_TERMS | {
         PARAMETERS[name].term
         for name, value in values.items()
-        if name in OFF and PARAMETERS[name].term not in CORE_TERMS and np.any(np.asarray(value) != OFF[name])
+        if name in OFF and PARAMETERS[name].term not in CORE_TERMS and np.not_equal(value, OFF[name]).any()
     }
 
 

@@ -95,21 +95,21 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
     read_state, write_state = tables.reader(State, real, STATE), tables.writer(State, real, STATE)
 
     @func
-    def step_servo(on: BamArrays, world: int, joint: int, column: int, has_solved: bool) -> None:
-        position = on.position[world, column]
-        previous = read_state(on.state, world, joint)
-        if not has_solved:
-            previous = law.start(previous, position)
+    def start_servo(on: BamArrays, world: int, joint: int, column: int) -> None:
+        write_state(on.state, world, joint, law.start(read_state(on.state, world, joint), on.position[world, column]))
+
+    @func
+    def step_servo(on: BamArrays, world: int, joint: int, column: int, dt: Real) -> None:
         state, torque, duty, current, budget, saturated = law.step(
             read_parameters(on.parameters, world, joint),
-            previous,
+            read_state(on.state, world, joint),
             on.command[world, column],
-            position,
+            on.position[world, column],
             on.velocity[world, column],
             on.external_torque[world, joint],
             on.voltage[world, column],
             on.enabled[world, column],
-            on.dt,
+            dt,
         )
         write_state(on.state, world, joint, state)
         on.torque[world, column] = torque
@@ -128,8 +128,11 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
         world, span = non_negative(first_world + task), on.spans[index]
         # An episode's first step has no previous solve, whatever the engine's arrays still hold.
         has_solved = on.steps_begun[world] > 1
+        if not has_solved:
+            for offset in range(span.length):
+                start_servo(on, world, span.item + offset, span.column + offset)
         read_loads(on, world, span, has_solved)
-        step_servos(on, world, span, has_solved)
+        step_servos(on, world, span, on.dt)
         write_joints(on, world, span, non_negative(on.viscous_field))
 
     return step_bam

@@ -17,6 +17,9 @@ Candidates = Mapping[str, np.ndarray]
 class Rollout(ABC):
     """Logs, played open loop. Samples are weighted by the time that they stand for, so logging rates do not count."""
 
+    lanes = 1
+    """So many candidates cost as much as one."""
+
     def __init__(self, logs: Sequence[Log], timestep: float, weights: Sequence[np.ndarray]) -> None:
         self.logs, self.timestep = list(logs), timestep
         self.weights = np.concatenate(weights)
@@ -39,9 +42,8 @@ class Rollout(ABC):
 
     def errors(self, candidates: Candidates, counts: np.ndarray | None = None) -> np.ndarray:
         """Each candidate's mean absolute residual, with log i counted `counts[i]` times."""
-        return np.average(
-            self.log_errors(candidates), axis=1, weights=self.durations * (1 if counts is None else counts)
-        )
+        weights = self.durations * (1 if counts is None else counts)
+        return (self.log_errors(candidates) * weights).sum(axis=1) / weights.sum()
 
 
 def as_candidates(servos: Sequence[Servo]) -> Candidates:

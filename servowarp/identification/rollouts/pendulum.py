@@ -75,6 +75,8 @@ class _Batch:
 
 
 class PendulumRollout(Rollout):
+    lanes = simd.LANES
+
     def __init__(self, logs: Sequence[Log], timestep: float, device: Any = "cpu") -> None:
         if sum(log.time[-1] for log in logs) / timestep > MAX_STEPS:
             raise ServowarpError(f"the logs span over {MAX_STEPS:,} steps; use fewer, or a longer --timestep")
@@ -105,7 +107,7 @@ class PendulumRollout(Rollout):
         return chosen
 
     def residuals(self, candidates: Candidates) -> np.ndarray:
-        return self._run(candidates, keep_residuals=True).residuals.numpy()
+        return self._run(candidates, keep_residuals=True).residuals.numpy()[:, : len(candidates["kt"])]
 
     def log_errors(self, candidates: Candidates) -> np.ndarray:
         integrals = self._run(candidates, keep_residuals=False).errors.numpy()
@@ -115,7 +117,7 @@ class PendulumRollout(Rollout):
         count = len(candidates["kt"])
         lanes = simd.padded_length(count, self.device)
         terms = terms_in_use(candidates) - {"settings"} | {"rig", "delay"}
-        key = lanes, count * keep_residuals, names_of(terms)
+        key = lanes, lanes * keep_residuals, names_of(terms)
         if keep_residuals not in self._batches or self._batches[keep_residuals].key != key:
             self._batches[keep_residuals] = self._pack(*key)
         batch = self._batches[keep_residuals]
@@ -129,6 +131,7 @@ class PendulumRollout(Rollout):
         parameters = Table(fields, (1, lanes), wp.float32, device)
         names = "position", "velocity", "gravity", "older_target", "errors"
         own = {name: wp.empty(shape, dtype=wp.float32, device=device) for name in names}
+        own["next_target"] = wp.empty(shape, dtype=wp.int32, device=device)
         own["residuals"] = wp.empty((len(self.weights), kept), dtype=wp.float32, device=device)
         lanes_each = 1 if simd.thread_per_item(device) else lanes
         arrays = PendulumArrays.pack(

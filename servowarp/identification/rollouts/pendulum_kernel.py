@@ -10,7 +10,7 @@ from servowarp.law import step as law
 from servowarp.law.types import STATE, Parameters, State
 from servowarp.runtime import tables
 from servowarp.runtime.elementary import sine
-from servowarp.runtime.kernels import Floats, Floats1D, Mask, Reals3D, Struct, clip, func, kernel_in, non_negative
+from servowarp.runtime.kernels import Floats, Floats1D, Ints, Mask, Reals3D, Struct, clip, func, kernel_in, non_negative
 from servowarp.runtime.simd import LANES, Span, vectorised
 from servowarp.servos.parameters import OFF
 
@@ -74,6 +74,7 @@ class PendulumArrays(Struct):
     velocity: Floats
     gravity: Floats
     older_target: Floats
+    next_target: Ints  # its place in `targets`. Working that out a step ahead keeps it in SIMD
     # Out:
     errors: Floats  # (logs, candidates), the integral of |residual| over time
     residuals: Floats  # (samples, candidates), unless it is empty
@@ -106,6 +107,8 @@ def rollout_kernel(fields: tuple[str, ...]) -> wp.Kernel:
         on.position[log, lane] = episode.start_position
         on.velocity[log, lane] = episode.start_velocity
         on.older_target[log, lane] = episode.start_position
+        lag = int(read_parameters(on.parameters, 0, lane).command_delay * (1.0 / on.dt))
+        on.next_target[log, lane] = episode.first_step - wp.min(lag, 1)
         on.gravity[log, lane] = 0.0
         on.errors[log, lane] = 0.0
 
@@ -121,7 +124,7 @@ def rollout_kernel(fields: tuple[str, ...]) -> wp.Kernel:
         # The search needs a delay that varies smoothly; a finished fit has whole steps, as Sim does.
         delay = servo.command_delay * (1.0 / dt)
         lag = int(delay)
-        newer = on.targets[non_negative(wp.max(command.step - lag, command.earliest))]
+        newer = on.targets[non_negative(on.next_target[log, lane])]
         target = wp.lerp(newer, on.older_target[log, lane], delay - float(lag))
 
         previous, last_gravity = read_state(on.state, log, lane), on.gravity[log, lane]
@@ -141,17 +144,17 @@ def rollout_kernel(fields: tuple[str, ...]) -> wp.Kernel:
         on.velocity[log, lane] = velocity
         on.gravity[log, lane] = gravity
         on.older_target[log, lane] = newer
+        on.next_target[log, lane] = wp.max(command.step + 1 - lag, command.earliest)
 
     step_pendulums = vectorised(PendulumArrays, step_pendulum, LANES, padded=True)
     add_errors = vectorised(PendulumArrays, _add_error, LANES, padded=True)
-    keep_residuals = vectorised(PendulumArrays, _keep_residual, LANES)
+    keep_residuals = vectorised(PendulumArrays, _keep_residual, LANES, padded=True)
 
     @kernel_in(wp.float32)
     def roll_out(first_log: int, on: PendulumArrays) -> None:
         task, part = wp.tid()
         log, first = non_negative(first_log + task), part * on.lanes_each
         lanes = Span(first, first, on.lanes_each)  # type: ignore[call-arg]
-        kept = Span(first, first, wp.min(on.lanes_each, on.residuals.shape[1] - first))  # type: ignore[call-arg]
         episode = on.episodes[log]
         for lane in range(first, first + on.lanes_each):
             start_pendulum(on, log, lane, episode)
@@ -167,6 +170,7 @@ def rollout_kernel(fields: tuple[str, ...]) -> wp.Kernel:
                 step_pendulums(on, log, lanes, command)
                 step += 1
             add_errors(on, log, lanes, sample)
-            keep_residuals(on, log, kept, sample)
+            if on.residuals.shape[1] > 0:
+                keep_residuals(on, log, lanes, sample)
 
     return roll_out

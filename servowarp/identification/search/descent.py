@@ -40,11 +40,16 @@ class Problem:
     def error(self, point: np.ndarray) -> float:
         return float(self.errors(point[None])[0])
 
-    def probe(self, point: np.ndarray, span: float) -> tuple[np.ndarray, np.ndarray]:
-        """The residuals at the point and after a step along each axis, and those steps. They turn round at a bound."""
+    def probe(self, point: np.ndarray, span: float, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals at the point and after a step along each of some axes, and those steps.
+
+        A step turns round at a bound. More columns follow, up to a whole number of the rollout's lanes.
+        """
         steps = np.sign(span) * np.minimum(abs(span), (self.space.high - self.space.low) / 2)
         steps = np.where(self.space.clip(point + steps) == point + steps, steps, -steps)
-        return self.rollout.residuals(self.space.candidates(np.vstack([point, point + np.diag(steps)]))), steps
+        points = np.tile(point, (1 + len(axes) + -(1 + len(axes)) % self.rollout.lanes, 1))
+        points[1 + np.arange(len(axes)), axes] += steps[axes]
+        return self.rollout.residuals(self.space.candidates(points)), steps[axes]
 
 
 def descend(
@@ -54,21 +59,30 @@ def descend(
     tolerance: float,
     stalls: int,
     span: float = WIDE_SPAN,
+    least_steps: int = 1,
     most_steps: int = 60,
     on_step: Callable[[np.ndarray], None] = lambda point: None,
 ) -> tuple[np.ndarray, float]:
     """The point and error after `stalls` steps have gained less than `tolerance`, as a share of the error."""
-    space, error, damping = problem.space, problem.error(point), 0.1
-    for iteration in range(most_steps if len(point) else 0):
+    if not len(point):
+        return point, problem.error(point)
+    space, damping, rota = problem.space, 0.1, _Rota(problem, point)
+    for iteration in range(most_steps):
+        axes = rota.moving()
         # Alternating sides keeps one kink in the error from stalling the descent.
-        rows, steps = problem.probe(point, span * (-1) ** iteration)
+        rows, steps = problem.probe(point, span * (-1) ** iteration, axes)
+        if iteration == 0:
+            error = float(np.sum(np.abs(rows[:, 0]) * problem.weights, dtype=float))
         curvature, gradient = normal_equations(rows, steps, problem.weights, span, floor=0.2 * error + 1e-7)
 
         dampings = damping * _DAMPING_TRIALS
-        moves = bounded_steps(curvature, gradient, dampings * error + 1e-9, space.low - point, space.high - point)
+        low, high = (space.low - point)[axes], (space.high - point)[axes]
+        moves = np.zeros((len(dampings), len(point)))
+        moves[:, axes] = bounded_steps(curvature, gradient, dampings * error + 1e-9, low, high)
         trials = space.clip(point + np.vstack([length * moves for length in _LENGTH_TRIALS]))
         errors = problem.errors(trials)
         best = int(errors.argmin())
+        rota.record(axes, np.abs(moves[best % len(moves), axes]) * np.sqrt(np.diag(curvature)))
         if errors[best] >= error * (1 - tolerance):
             stalls, span = stalls - 1, span * _NARROWING
         if errors[best] < error:
@@ -77,9 +91,26 @@ def descend(
             on_step(point)
         else:
             damping *= 10
-        if stalls == 0:
+        if stalls <= 0 and iteration + 1 >= least_steps:
             break
     return point, error
+
+
+class _Rota:
+    """Where a few parameters too many would need a second set of lanes, the idlest ones sit a step out."""
+
+    def __init__(self, problem: Problem, point: np.ndarray) -> None:
+        extra = (1 + len(point)) % problem.rollout.lanes
+        self._resting = extra if extra <= len(point) // 4 else 0
+        self._effects = np.minimum(point - problem.space.low, problem.space.high - point)
+
+    def moving(self) -> np.ndarray:
+        return np.sort(np.argsort(self._effects, kind="stable")[self._resting :])
+
+    def record(self, axes: np.ndarray, effects: np.ndarray) -> None:
+        """How far each axis moved the residuals. None rests twice in a row."""
+        self._effects[:] = np.inf
+        self._effects[axes] = effects
 
 
 def bounded_steps(

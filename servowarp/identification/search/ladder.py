@@ -1,6 +1,6 @@
 """The global search: up the nested models, each from those it contains, with restarts until they stop paying."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ SCOUT_LOGS = 16  # restarts run on this many logs at most
 COLD_DRAWS = 128
 WORTHWHILE = 0.01  # the share of the error that a restart must gain to count
 MOST_RESTARTS = 40
+RIVAL = 1.1  # a simpler model within this factor of the wanted one's error gets a whole search too
 
 
 def lineage(model: str) -> list[str]:
@@ -35,14 +36,15 @@ def lineage(model: str) -> list[str]:
 
 
 class Search:
-    """Fits every model in `spaces`. `records` is always usable, so `run` may be interrupted at any time.
+    """Fits the `wanted` models of `spaces`. `records` is always usable, so `run` may be interrupted at any time.
 
     A model's search depends only on the seed and on the models that it contains, and starts from their fits.
-    So its training error is never above theirs, whether they are fitted in this run or in another.
+    So its training error is never above theirs.
     """
 
-    def __init__(self, spaces: Mapping[str, Space], rollout: Rollout, seed: int) -> None:
+    def __init__(self, spaces: Mapping[str, Space], wanted: Sequence[str], rollout: Rollout, seed: int) -> None:
         self.spaces, self.rollout, self.records = spaces, rollout, Records(rollout)
+        self._wanted = wanted
         self._scout = _spread_subset(rollout, np.random.default_rng(seed))
         self._random = {model: np.random.default_rng([seed, int(model[1:])]) for model in spaces}
 
@@ -55,8 +57,12 @@ class Search:
             progress(f"second look at {model}", 0.0)
             self._inherit(model)
             self._scout_from(model, self._restart(model, self._point(model), 0))
-        effort = np.cumsum([0, *(len(space.free) ** 3 + 1 for space in self.spaces.values())])
-        for model, done in zip(self.spaces, effort / effort[-1], strict=False):
+        # A simpler model that is far behind has nothing more to teach the wanted ones.
+        errors = {model: error for model, (error, _) in self.records.best.items()}
+        to_beat = RIVAL * max(errors[model] for model in self._wanted)
+        chosen = [model for model in self.spaces if model in self._wanted or errors[model] < to_beat]
+        effort = np.cumsum([0, *(len(self.spaces[model].free) ** 3 + 1 for model in chosen)])
+        for model, done in zip(chosen, effort / effort[-1], strict=False):
             for _ in self._improve(model):
                 progress(f"{model}: {1000 * self.records.history[-1]['train_mae_rad']:.2f} mrad", done)
 

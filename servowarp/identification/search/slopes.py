@@ -1,72 +1,62 @@
 """The normal equations of a reweighted Gauss-Newton step, from the residuals at a point and beside it."""
 
-from functools import cache, partial
+from functools import partial
+from typing import Any
 
 import numpy as np
 import warp as wp
 
-from servowarp.runtime.kernels import Floats, Floats1D, Struct, func, kernel_in, non_negative
-from servowarp.runtime.simd import LANES, Span, vectorised
+from servowarp.runtime.kernels import Floats1D, kernel, non_negative
+from servowarp.runtime.simd import LANES
 from servowarp.runtime.threads import Split, cores, shares
 
 _BLOCK = 256  # samples that are summed in float32. BLAS starts no threads of its own for so few
-_BLOCKS_PER_THREAD = 16
+_BLOCKS_PER_THREAD = 32
+
+# A row is cut into vectors, whose arithmetic the compiler does in SIMD by itself.
+Lanes: Any = wp.types.vector(LANES, wp.float32)
+Row: Any = wp.array(dtype=Lanes)
+Rows: Any = wp.array2d(dtype=Lanes)
 
 
-class _Arrays(Struct):
-    rows: Floats
-    inverse_steps: Floats1D
-    weights: Floats1D
-    span: float
-    floor: float
-
-
-@func
-def _to_slope(on: _Arrays, sample: int, lane: int, column: int, shared: wp.vec2) -> None:
-    on.rows[sample, lane] = (on.rows[sample, lane] - shared[0]) * on.inverse_steps[lane] * shared[1]
-
-
-@cache
-def weigh_kernel() -> wp.Kernel:
-    to_slopes = vectorised(_Arrays, _to_slope, LANES)
-
-    @kernel_in(wp.float32)
-    def weigh(first_sample: int, on: _Arrays) -> None:
-        """Turn a sample's row into its residual and its slopes, times the root of its weight."""
-        sample, count = non_negative(first_sample + wp.tid()), on.rows.shape[1]
-        residual = on.rows[sample, 0]
-        squares, lane = float(0.0), int(1)
-        while lane < count:
-            slope = (on.rows[sample, non_negative(lane)] - residual) * on.inverse_steps[non_negative(lane)]
-            squares += slope * slope
-            lane += 1
-        # Dividing by |residual| makes squares act as absolute values. Dividing by the slope as well
-        # quiets the few samples that a slip makes wildly sensitive.
-        root = wp.sqrt(on.weights[sample] / (wp.max(wp.abs(residual), on.floor) + on.span * wp.sqrt(squares)))
-        to_slopes(on, sample, Span(0, 0, count), wp.vec2(residual, root))  # type: ignore[call-arg]
-        on.rows[sample, 0] = residual * root
-
-    return weigh
+@kernel
+def _weigh(first_sample: int, inverse_steps: Row, weights: Floats1D, span: float, floor: float, rows: Rows) -> None:
+    """Turn a sample's row into its residual and its slopes, times the root of its weight."""
+    sample = non_negative(first_sample + wp.tid())
+    residual, squares = rows[sample, 0][0], float(0.0)
+    for part in range(rows.shape[1]):
+        slopes = wp.cw_mul(rows[sample, part] - Lanes(residual), inverse_steps[part])
+        squares += wp.dot(slopes, slopes)
+    # Dividing by |residual| makes squares act as absolute values. Dividing by the slope as well
+    # quiets the few samples that a slip makes wildly sensitive.
+    root = wp.sqrt(weights[sample] / (wp.max(wp.abs(residual), floor) + span * wp.sqrt(squares)))
+    for part in range(rows.shape[1]):
+        weighted = wp.cw_mul(rows[sample, part] - Lanes(residual), inverse_steps[part]) * root
+        if part == 0:
+            weighted[0] = residual * root
+        rows[sample, part] = weighted
 
 
 def normal_equations(
     rows: np.ndarray, steps: np.ndarray, weights: np.ndarray, span: float, floor: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted sums of slope × slope and of slope × residual. It overwrites `rows`.
+    """The weighted sums of slope × slope and of slope × residual. It may overwrite `rows`.
 
-    `rows` are (samples, 1 + parameters): the residuals at a point, and after each of `steps`. No residual counts as
-    smaller than `floor`.
+    `rows` are (samples, columns): the residuals at a point, then after each of `steps`, then any that do not count.
+    No residual counts as smaller than `floor`.
     """
-    arrays = _Arrays.pack(
-        wp.float32,
-        "cpu",
-        rows=wp.array(rows, dtype=wp.float32, device="cpu", copy=False),
-        inverse_steps=np.append(0, 1 / steps),
-        weights=wp.array(weights, dtype=wp.float32, device="cpu", copy=False),
-        span=span,
-        floor=floor,
-    )
-    blocks, width = len(rows) // _BLOCK, rows.shape[1]
+    if rows.shape[1] % LANES:
+        rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % LANES)))
+    blocks, width, used = len(rows) // _BLOCK, rows.shape[1], slice(1, 1 + len(steps))
+    inverse_steps = np.zeros(width, dtype=np.float32)
+    inverse_steps[used] = 1 / steps
+    arguments = [
+        _shared(inverse_steps, Lanes, (width // LANES,)),
+        _shared(weights, wp.float32, weights.shape),
+        span,
+        floor,
+        _shared(rows, Lanes, (len(rows), width // LANES)),
+    ]
     products = np.empty((blocks, width, width), dtype=np.float32)
 
     def sum_blocks(first: int, end: int, weigh: wp.Launch) -> None:
@@ -77,9 +67,14 @@ def normal_equations(
     parts = []
     for first, end in shares(blocks, max(1, min(cores(), blocks // _BLOCKS_PER_THREAD))):
         samples = (len(rows) if end == blocks else end * _BLOCK) - first * _BLOCK
-        weigh = wp.launch(weigh_kernel(), samples, [first * _BLOCK, arrays], device="cpu", record_cmd=True)
+        weigh = wp.launch(_weigh, samples, [first * _BLOCK, *arguments], device="cpu", record_cmd=True)
         parts.append(partial(sum_blocks, first, end, weigh))
     Split(parts)()
     rest = rows[blocks * _BLOCK :].astype(float)
     total = products.sum(axis=0, dtype=float) + rest.T @ rest
-    return total[1:, 1:], total[0, 1:]
+    return total[used, used], total[0, used]
+
+
+def _shared(values: np.ndarray, dtype: Any, shape: tuple[int, ...]) -> wp.array:
+    assert values.dtype == np.float32 and values.flags.c_contiguous
+    return wp.array(ptr=values.ctypes.data, dtype=dtype, shape=shape, device="cpu")

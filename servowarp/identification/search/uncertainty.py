@@ -15,7 +15,7 @@ CONFIDENCE = 0.9
 MIN_LOGS = 3
 LOOSE = 0.5  # a standard deviation, in coordinates, past which a parameter is not determined: a factor of 1.65
 _SPAN = 0.03
-_REFIT: dict[str, Any] = {"tolerance": 0.003, "stalls": 2, "span": _SPAN, "most_steps": 8}
+_REFIT: dict[str, Any] = {"tolerance": 0.003, "stalls": 1, "span": _SPAN, "least_steps": 2, "most_steps": 8}
 _MOST_STAGES = 12
 _AS_GOOD = 1.01  # times the error of the fit
 _FLAT = 1.001
@@ -36,8 +36,8 @@ class Sensitivity:
         error = problem.error(point) + 1e-4  # no encoder is finer
         slopes = np.zeros((len(problem.weights), len(point)))
         for side in (1, -1):
-            rows, steps = problem.probe(point, side * _SPAN)
-            slopes += (rows[:, 1:] - rows[:, :1]) / (2 * steps).astype(np.float32)
+            rows, steps = problem.probe(point, side * _SPAN, np.arange(len(point)))
+            slopes += (rows[:, 1 : 1 + len(point)] - rows[:, :1]) / (2 * steps).astype(np.float32)
         slopes *= (np.sqrt(problem.weights) / (error + _SPAN * np.linalg.norm(slopes, axis=1)))[:, None]
         # Not `@`: BLAS would start threads, which go on spinning while the rollouts need the cores.
         information = _looks(problem.rollout, rows[:, 0]) * np.einsum("si,sj->ij", slopes, slopes)
