@@ -1,13 +1,10 @@
 """How far a fitted servo on a pendulum in Sim strays from the fitter's own rollout of the real logs."""
 
 import os
-import tempfile
 from pathlib import Path
 
-import numpy as np
-from tests.identification.pendulum import distance_from_sim
-
 from servowarp.identification import FitConfig, fit
+from servowarp.identification.simulated_bench import distances_from_sim
 from servowarp.logs import read_logs
 
 
@@ -16,8 +13,7 @@ def main() -> None:
         config = FitConfig(logs=Path(os.environ["SERVOWARP_REAL_DATA"], "logs", name), servo=name, ensemble=0)
         servo = fit(config).servo
         logs = read_logs(config.logs, config.reading, servo.firmware.voltage)[0][::every]
-        with tempfile.TemporaryDirectory() as folder:
-            mrad = 1000 * np.array([distance_from_sim(Path(folder), log, servo) for log in logs])
+        mrad = 1000 * distances_from_sim(servo, logs, config.timestep)
         figures = f"mean {mrad.mean():.3g}, median {np.median(mrad):.3g}, worst {mrad.max():.3g} mrad"
         print(f"{name}, {len(logs)} logs: {figures}")
 

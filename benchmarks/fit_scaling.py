@@ -2,12 +2,16 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
+
+from servowarp.logs import read_logs, write_log
 
 
 def measure(logs: Path, out: Path) -> tuple[int, float, float, float]:
@@ -34,14 +38,15 @@ def measure(logs: Path, out: Path) -> tuple[int, float, float, float]:
 
 
 def main() -> None:
-    logs = Path(os.environ["SERVOWARP_REAL_DATA"], "logs", "sts3032")
+    logs, _ = read_logs([Path(os.environ["SERVOWARP_REAL_DATA"], "logs", "sts3032")])
+    random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
         for copies in (1, 10):
             folder = Path(scratch, str(copies))
             folder.mkdir()
-            for path in logs.glob("*.json"):
-                for copy in range(copies):
-                    shutil.copy(path, folder / f"{copy}_{path.name}")
+            for number, log in enumerate(logs * copies):
+                noise = random.normal(0, 0.001, log.position.shape)  # an exact copy would be counted once
+                write_log(replace(log, position=log.position + noise), folder / f"{number}.json")
             samples, wall, cpu, peak = measure(folder, Path(scratch, "out"))
             print(f"{samples:9,} samples: {wall:5.0f} s wall, {cpu:5.0f} s CPU, {peak:5.0f} MiB", flush=True)
 

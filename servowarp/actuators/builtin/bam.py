@@ -98,6 +98,7 @@ class BamActuator(Actuator):
         self.table = Table(fields, bus.shape, host.real, host.device)
         first = {name: values[0] for name, values in self._members.items()}
         self.table.fill(OFF | first | {"torque_limit": self._torque_limit})
+        self._rows = wp.array(np.arange(host.worlds) * bool(config.ensemble), dtype=wp.int32, device=host.device)
         self.state = Table(STATE, bus.shape, host.real, host.device)
         self.parameters = {name: self.table[name] for name in fields}
         self.kp = bus.draw("gain", gain_scale, self._kp, into=self.parameters["firmware_kp"])
@@ -149,6 +150,7 @@ class BamActuator(Actuator):
             bam_kernel.BamArrays,
             outputs=bus.addresses["output"],
             parameters=self.table.array,
+            rows=self._rows,
             viscous_field=self.table.fields.index("friction_viscous"),
             steps_begun=bus.random.counters.step,
             dt=host.model.opt.timestep,
@@ -176,6 +178,7 @@ class BamActuator(Actuator):
     def write_parameters(self, values: Mapping[str, np.ndarray], chosen: np.ndarray) -> None:
         """The torque limit follows kt and R, unless it is set with them or an ensemble draws them."""
         super().write_parameters(values, chosen)
+        self._rows.assign(np.arange(len(chosen), dtype=np.int32))
         if values.keys() & {"kt", "R"} and "torque_limit" not in values and not self._config.ensemble:
             motor = {name: self.parameters[name].numpy() for name in ("kt", "R")}
             super().write_parameters({"torque_limit": linear.torque_limit(motor, self._top_voltage)}, chosen)

@@ -36,6 +36,7 @@ class BamArrays(Struct):
     controls: Ints1D
     outputs: Ints1D
     parameters: Reals3D
+    rows: Ints1D  # of `parameters`, for each world. Worlds with the same servos read one row, which stays in the cache
     viscous_field: int
     steps_begun: Ints1D
     dt: Real
@@ -81,11 +82,11 @@ def _read_load(on: BamArrays, world: int, joint: int, column: int, has_solved: b
 
 
 @func
-def _write_joint(on: BamArrays, world: int, joint: int, column: int, viscous_field: int) -> None:
+def _write_joint(on: BamArrays, world: int, joint: int, column: int, row: int) -> None:
     dof = non_negative(on.dofs[joint])
     on.ctrl[world, non_negative(on.controls[joint])] = on.torque[world, column]
     on.dof_frictionloss[world, dof] = on.friction_budget[world, column]
-    on.dof_damping[world, dof] = on.parameters[world, viscous_field, joint]
+    on.dof_damping[world, dof] = on.parameters[row, non_negative(on.viscous_field), joint]
 
 
 @cache
@@ -99,9 +100,13 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
         write_state(on.state, world, joint, law.start(read_state(on.state, world, joint), on.position[world, column]))
 
     @func
-    def step_servo(on: BamArrays, world: int, joint: int, column: int, dt: Real) -> None:
+    def step_servo(on: BamArrays, world: int, joint: int, column: int, row: int) -> None:
+        servo, own = read_parameters(on.parameters, row, joint), read_parameters(on.parameters, world, joint)
+        servo.firmware_kp = own.firmware_kp
+        servo.damping_scale = own.damping_scale
+        servo.friction_scale = own.friction_scale
         state, torque, duty, current, budget, saturated = law.step(
-            read_parameters(on.parameters, world, joint),
+            servo,
             read_state(on.state, world, joint),
             on.command[world, column],
             on.position[world, column],
@@ -109,7 +114,7 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
             on.external_torque[world, joint],
             on.voltage[world, column],
             on.enabled[world, column],
-            dt,
+            on.dt,
         )
         write_state(on.state, world, joint, state)
         on.torque[world, column] = torque
@@ -132,8 +137,9 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
             for offset in range(span.length):
                 start_servo(on, world, span.item + offset, span.column + offset)
         read_loads(on, world, span, has_solved)
-        step_servos(on, world, span, on.dt)
-        write_joints(on, world, span, non_negative(on.viscous_field))
+        row = non_negative(on.rows[world])
+        step_servos(on, world, span, row)
+        write_joints(on, world, span, row)
 
     return step_bam
 
