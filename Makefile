@@ -1,7 +1,7 @@
 # Every target sets up what it needs, in virtual environments named .venv*.
 BIN := .venv/bin
 
-.PHONY: probe test lint stacks bench gpu-check reference golden
+.PHONY: probe test lint scalar stacks bench gpu-check reference golden
 
 probe: .venv/.base
 	$(BIN)/servowarp probe $(ARGS)
@@ -14,6 +14,10 @@ lint: .venv/.full
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+scalar: .venv/.full
+	SERVOWARP_SIMD=0 $(BIN)/pytest -n auto --dist loadfile tests/test_golden.py tests/law tests/runtime tests/actuators \
+	  tests/identification/test_rollout.py
 
 # The actuators and the mjlab integration, on the oldest and the newest mjlab.
 STACK_TESTS := tests/integrations/mjlab tests/law tests/runtime \
