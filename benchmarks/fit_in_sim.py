@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import numpy as np
+
 from servowarp.identification import FitConfig, fit
 from servowarp.identification.simulated_bench import distances_from_sim
 from servowarp.logs import read_logs

@@ -29,7 +29,7 @@ class HasParameters(ABC):
         number, or an array of (chosen worlds, chosen joints) in which either size may be 1.
         """
         rows, columns = self._rows(worlds), self._columns(joints)
-        chosen, cells = np.zeros(self.drive.enabled.shape, dtype=bool), np.ix_(rows, columns)
+        chosen, cells = np.zeros(self.drive.enabled.shape, dtype=bool), np.ix_(rows, np.array(columns, dtype=int))
         chosen[cells] = True
         whole = {name: np.zeros(chosen.shape) for name in values}
         for name, given in values.items():

@@ -169,7 +169,7 @@ def test_a_servo_that_is_not_bundled(firmware):
     assert "published" not in result.results
 
 
-@pytest.mark.parametrize(("stage", "ensemble"), [("first look at m2", 0), ("m1: ", 0), ("resampling", 2)])
+@pytest.mark.parametrize(("stage", "ensemble"), [("first look at m2", 0), ("m6: ", 0), ("resampling", 2)])
 def test_ctrl_c_keeps_the_best_so_far(logs, stage, ensemble):
     calls = []
 
