@@ -24,11 +24,11 @@ SPLITS = {"xl330": (400, "xl330"), "sts3032": (8, "sts3215")}
 COMPILE = """
 import sys, time, warp as wp
 wp.config.kernel_cache_dir = sys.argv[1]
-from servowarp.identification.rollouts.pendulum_kernel import rollout_kernel
+from servowarp.identification.rollouts.one_dof_kernel import rollout_kernel
 from servowarp.servos.parameters import LAW
 wp.init()
 wall, cpu = time.perf_counter(), time.process_time()
-rollout_kernel(LAW).module.load(wp.get_device("cpu"), 1)
+rollout_kernel(LAW, False).module.load(wp.get_device("cpu"), 1)
 print(f"{time.perf_counter() - wall:.1f} s wall, {time.process_time() - cpu:.1f} s CPU")
 """
 

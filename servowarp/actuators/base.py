@@ -112,9 +112,9 @@ class Bus:
         filled = np.broadcast_to(np.asarray(values, dtype=float), self.shape)
         return wp.array(filled, dtype=self.host.real, device=self.host.device)
 
-    def draw(self, stream: str, span: Range, factor: ArrayLike = 1.0, into: wp.array | None = None) -> wp.array:
-        """An array of `shape` that holds `factor` times a draw from `span`, and is kept redrawn. New, or `into`."""
-        return self.random.draw(stream, span, self.addresses["column"].tolist(), factor, into)
+    def draw(self, stream: str, span: Range, factor: ArrayLike = 1.0) -> wp.array:
+        """An array of `shape` that holds `factor` times a draw from `span`, and is kept redrawn."""
+        return self.random.draw(stream, span, self.addresses["column"].tolist(), factor)
 
     def bind(self, kernel: wp.Kernel, *arguments: Any) -> Launch:
         """A launch of `kernel(slots, *arguments)` over `shape`, packed once."""

@@ -1,5 +1,6 @@
 """Reading and setting actuators' parameters, by world and joint."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -70,8 +71,8 @@ def _read(drive: Drive, group: Group) -> dict[str, np.ndarray]:
     values = {name: array.numpy().astype(float) for name, array in group.actuator.parameters.items()}
     dofs = drive.addresses["dof"][group.columns]
     values[ARMATURE] = drive.host.per_world("dof_armature").numpy()[:, dofs].astype(float)
-    # Of a delay that jitters, the middle.
-    values[DELAY] = drive.pipeline.delay_steps.numpy()[:, group.columns].mean(axis=2) * drive.host.model.opt.timestep
+    least, most = drive.pipeline.delay_steps.numpy()[:, group.columns].transpose(2, 0, 1)
+    values[DELAY] = np.where(least == most, least * drive.host.model.opt.timestep, np.nan)
     return values
 
 
@@ -80,12 +81,14 @@ def _in_steps(drive: Drive, delays: np.ndarray) -> np.ndarray:
 
 
 def _check_values(name: str, values: np.ndarray) -> None:
-    values = values[values != OFF.get(name)]
+    values = values[values != math.inf] if OFF.get(name) == math.inf else values
     sign = PARAMETERS[name].sign if name in PARAMETERS else "non_negative"
     allowed = {"positive": values > 0, "non_negative": values >= 0, "any": True}[sign] & np.isfinite(values)
     if not allowed.all():
         wanted = {"positive": "a number above 0", "non_negative": "a number from 0 up", "any": "a number"}[sign]
         raise ServowarpError(f"{name} must be {wanted}, got {values[~allowed][0]:g}")
+    if name == "max_pwm" and (values > 1).any():
+        raise ServowarpError(f"max_pwm is a share of the supply, and at most 1, got {values.max():g}")
 
 
 def _check_delay(drive: Drive, delays: np.ndarray) -> None:
@@ -103,8 +106,10 @@ def _check_settable(group: Group, joint: str, name: str, known: Mapping[str, np.
             f"joint {joint!r} keeps the XML's actuator; put it in a group, or leave it out of `joints`"
         )
     drawn = {ARMATURE: "armature_scale"} if group.changes_armature else {}
+    if group.config.delay is not None and not group.delay.is_constant:
+        drawn[DELAY] = "delay"
     if setting := (drawn | dict(group.actuator.drawn)).get(name):
-        raise ServowarpError(f"{name} of joint {joint!r} is written by `{setting}` at each reset; use only one of them")
+        raise ServowarpError(f"{name} of joint {joint!r} is drawn from `{setting}`; use only one of them")
     if name in known:
         return
     if name == "q_offset":

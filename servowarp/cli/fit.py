@@ -43,7 +43,7 @@ def fit(
     fix: Annotated[list[str] | None, _repeatable("NAME=VALUE", "Hold a parameter at a value.")] = None,
     bound: Annotated[list[str] | None, _repeatable("NAME=LOW:HIGH", "Replace a parameter's bounds.")] = None,
     free: Annotated[
-        list[str] | None, _repeatable("NAME", "Also fit error_gain_ratio, max_velocity or current_limit.")
+        list[str] | None, _repeatable("NAME", "Also fit this parameter, such as max_velocity or current_limit.")
     ] = None,
     timestep: Annotated[float | None, typer.Option(metavar="S", help="The physics step.  [default: 0.005]")] = None,
     ensemble: Annotated[int | None, typer.Option(metavar="N", help="Resampled fits.  [default: 32]")] = None,

@@ -1,5 +1,6 @@
 """The two experiments: fit a servo to logs, and score an existing one against them."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,8 +17,9 @@ from servowarp.identification.holdout import hold_out
 from servowarp.identification.rollouts.base import as_candidates, as_simulated
 from servowarp.identification.rollouts.pendulum import PendulumRollout
 from servowarp.identification.search import uncertainty
-from servowarp.identification.search.descent import Problem
 from servowarp.identification.search.ladder import Search
+from servowarp.identification.search.problem import Problem
+from servowarp.identification.search.space import Space
 from servowarp.logs import Log, read_logs
 from servowarp.progress import Progress, silent
 from servowarp.results import FitResult, ScoreResult, library_versions
@@ -112,7 +114,7 @@ def fit_logs(
             **{label: errors(servo) for label, servo in found.baselines.items()},
             "best_model": best.model,
             "params": best.replace(ensemble=members, fit=provenance).model_dump(mode="json", exclude_none=True),
-            **_describe_parameters(found, problem, best, logs),
+            **_describe_parameters(found, problem, best, logs, config),
             **compare(rollout, contenders, held),
             "skipped": skipped or {},
             "interrupted": found.interrupted,
@@ -123,7 +125,7 @@ def fit_logs(
     )
 
 
-def _examine(found: _Findings, problem: Problem, best: Servo, config: FitConfig, progress: Progress) -> None:
+def _examine(found: _Findings, problem: Problem[Space], best: Servo, config: FitConfig, progress: Progress) -> None:
     rollout, point = problem.rollout, problem.space.point(best)
     progress("a plain PD, for comparison", SEARCH_SHARE)
     pd = Search({"m1": plan.pd_space(config, rollout.logs)}, ["m1"], rollout, config.seed)
@@ -144,10 +146,15 @@ def _examine(found: _Findings, problem: Problem, best: Servo, config: FitConfig,
         found.intervals = uncertainty.intervals(problem, point, found.members, found.sensitivity)
 
 
-def _describe_parameters(found: _Findings, problem: Problem, best: Servo, logs: Sequence[Log]) -> dict[str, Any]:
+def _describe_parameters(
+    found: _Findings, problem: Problem[Space], best: Servo, logs: Sequence[Log], config: FitConfig
+) -> dict[str, Any]:
     space = problem.space
     point = space.point(best)
     raised = [*flags.mismatch_flags(logs, best), *flags.design_flags(problem.rollout.logs)]
+    if not math.isclose(asked := config.fix.get("command_delay", best.command_delay), best.command_delay, abs_tol=1e-9):
+        message = f"a delay is whole steps, so {asked:g} s was fixed at {best.command_delay:g}; see --timestep"
+        raised.append(flags.flag("rounded", ["command_delay"], message))
     if found.sensitivity:
         groups = uncertainty.loose_groups(problem, found.members, found.sensitivity)
         raised += flags.parameter_flags(space, point, groups)

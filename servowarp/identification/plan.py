@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from servowarp.actuators.pipeline import whole_steps
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
 from servowarp.identification.config import FitConfig
@@ -104,7 +105,9 @@ def model_spaces(config: FitConfig, logs: Sequence[Log]) -> dict[str, Space]:
     firmware = Firmware(**config.firmware)
     axes = _bench_axes(logs, firmware)
     fixed, bounds = dict(config.fix), dict(config.bound)
-    if "command_delay" not in fixed:  # it ends as whole steps, which must lie within its bounds too
+    if "command_delay" in fixed:
+        fixed["command_delay"] = whole_steps(fixed["command_delay"], config.timestep) * config.timestep
+    else:  # it ends as whole steps, which must lie within its bounds too
         low, high = bounds.pop("command_delay", (0.0, axes["command_delay"].high))
         first, last = math.ceil(low / config.timestep - 1e-9), math.floor(high / config.timestep + 1e-9)
         if first > last:

@@ -67,10 +67,10 @@ class Log:
     def commands(self, timestep: float) -> tuple[np.ndarray, np.ndarray]:
         """The target and the torque switch, (steps, joints), in each physics step up to the last sample.
 
-        A command acts from the step nearest to its time.
+        A command acts from the step nearest to its time, or midway between two from the even one.
         """
         steps = np.arange(int(self.time[-1] / timestep + 1e-6) + 1)
-        rows = np.searchsorted(np.floor(self.time / timestep + 0.5), steps, side="right") - 1
+        rows = np.searchsorted(np.round(self.time / timestep), steps, side="right") - 1
         if self.between_targets == "hold":
             return self.target[rows], self.enabled[rows]
         targets = [np.interp(steps * timestep, self.time, column) for column in self.target.T]

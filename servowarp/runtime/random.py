@@ -98,19 +98,14 @@ class RandomStreams:
         self.counters.seed.assign(np.random.SeedSequence(seed).generate_state(1).view(np.int32))
         self.counters.episode.zero_()
 
-    def draw(
-        self, stream: str, span: Range, indices: Sequence[int], factor: ArrayLike = 1.0, into: wp.array | None = None
-    ) -> wp.array:
+    def draw(self, stream: str, span: Range, indices: Sequence[int], factor: ArrayLike = 1.0) -> wp.array:
         """A (worlds, len(indices)) array of `factor` times a draw from `span`, redrawn as `span.per` says.
 
         `indices` name the items, so that an item's draw does not depend on which others are drawn with it.
-        A constant is written once and never again: the caller may overwrite it. The array is new, or `into`.
+        A constant is written once and never again: the caller may overwrite it.
         """
         factors = np.broadcast_to(np.asarray(factor, dtype=float), len(indices))
         values = wp.array(np.tile(factors * span.low, (self.worlds, 1)), dtype=self.real, device=self.device)
-        if into is not None:
-            wp.copy(into, values)
-            values = into
         if span.is_constant:
             return values
         low, high = (math.log(span.low), math.log(span.high)) if span.log else (span.low, span.high)

@@ -40,6 +40,8 @@ def reader(struct: type[Struct], real: Any, fields: Sequence[str], constants: Ma
     The struct's other fields get `constants`. The compiler then drops whatever those switch off.
     """
     record, constants = struct.of[real], constants or {}
+    if others := [name for name, field in record.vars.items() if field.type is not real]:
+        raise TypeError(f"every field of {struct.__name__} must be a Real, and {others[0]} is not")
     # C++ may hand Warp a vector, but not a struct.
     numbers = wp.types.vector(len(record.vars), real)
     cells = (_cell(fields.index(name)) if name in fields else _literal(constants[name]) for name in record.vars)

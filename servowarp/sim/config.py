@@ -1,10 +1,12 @@
 """`SimConfig`: everything that defines a simulation, from Python or from a TOML file."""
 
+import math
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import mujoco
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from servowarp.actuators.base import ActuatorConfig
@@ -13,8 +15,9 @@ from servowarp.actuators.registry import actuator_class, parse_actuator
 from servowarp.errors import ServowarpError
 from servowarp.files import DATA, naming, read_table
 from servowarp.servos.catalogue import load_servo
-from servowarp.settings import Integer, Positive, Settings
+from servowarp.settings import Integer, NonNegative, Number, Positive, Settings
 from servowarp.sim.contacts.feet import Feet
+from servowarp.sim.corrections import correct
 from servowarp.sim.randomize import Randomize
 from servowarp.sim.robot import BUNDLED_ROBOTS, load_spec
 
@@ -61,6 +64,12 @@ class SimConfig(Settings):
     """None keeps the XML's."""
     keyframe: str | None = None
     """The pose after a reset. None takes "home", else the first keyframe; "default" is the model's own pose."""
+    zeros: dict[str, Annotated[Number, Field(ge=-math.tau, le=math.tau)]] = Field(default_factory=dict)
+    """rad that a joint reads where the MJCF has 0. Its angles, limits and keyframes then count as the robot's do."""
+    mass_scale: Positive = 1.0
+    """Times the mass and inertia of each of the robot's bodies."""
+    payload: dict[str, NonNegative] = Field(default_factory=dict)
+    """kg added at a body's centre of mass."""
     feet: Feet | None = None
     """Foot contact sensing, read through `Sim.feet`."""
     randomize: Sequence[Randomize] = ()
@@ -115,6 +124,12 @@ class SimConfig(Settings):
     def resolved(self) -> Self:
         """With nothing left to look up but the robot's file."""
         return self.with_preset().anchored(Path.cwd())
+
+    def load_spec(self) -> mujoco.MjSpec:
+        """The robot with its `zeros`, `mass_scale` and `payload`, and still with the XML's actuators."""
+        spec = load_spec(self.robot)
+        correct(spec, self.zeros, self.mass_scale, self.payload)
+        return spec
 
     @property
     def groups(self) -> tuple[ActuatorConfig, ...]:

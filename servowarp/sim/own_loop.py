@@ -121,7 +121,7 @@ class Servos(HasParameters):
         if self.drive.changes_inertia:
             self._update_constants()
 
-    def _update_constants(self) -> None:
+    def _update_constants(self, worlds: np.ndarray | None = None) -> None:
         self._host.update_constants()
 
     @property

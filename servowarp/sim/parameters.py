@@ -19,7 +19,10 @@ class HasParameters(ABC):
     joint_names: list[str]
 
     def get_parameter(self, name: str) -> np.ndarray:
-        """A copy, as (worlds, joints). It is NaN for the joints whose actuator has no such parameter."""
+        """A copy, as (worlds, joints). It is NaN for the joints whose actuator has no such parameter.
+
+        So is a delay that is drawn from a range.
+        """
         return setter.get_parameter(self.drive, name)
 
     def set_parameters(self, worlds: Any = None, joints: str | Sequence[str] | None = None, **values: Any) -> None:
@@ -36,12 +39,14 @@ class HasParameters(ABC):
             whole[name][cells] = arrays.to_cells(given, (len(rows), len(columns)), name)
         setter.set_parameters(self.drive, whole, chosen)
         if setter.ARMATURE in values:
-            self._update_constants()
+            self._update_constants(chosen.any(axis=1))
 
     def _rows(self, worlds: Any) -> np.ndarray:
         """In the caller's order, which is that of the values' rows."""
         mask = wp.zeros(self.drive.host.worlds, dtype=wp.bool, device="cpu")
         given = None if worlds is None else np.atleast_1d(arrays.to_numpy(worlds, "worlds"))
+        if given is not None and given.ndim > 1:
+            raise ServowarpError(f"worlds must be a flat list of indices or booleans, got shape {given.shape}")
         arrays.load_mask(mask, given)
         if given is None or given.dtype == bool:
             return np.flatnonzero(mask.numpy())
@@ -58,5 +63,5 @@ class HasParameters(ABC):
         return list(dict.fromkeys(found))
 
     @abstractmethod
-    def _update_constants(self) -> None:
-        """Recompute what the engine derives from inertia."""
+    def _update_constants(self, worlds: np.ndarray | None = None) -> None:
+        """Recompute what the engine derives from inertia, at least in these worlds."""

@@ -25,7 +25,7 @@ class Scene:
     @classmethod
     def of(cls, config: SimConfig) -> "Scene":
         with naming(config.robot):
-            model = compile_spec(robot.load_spec(config.robot))
+            model = compile_spec(config.load_spec())
             root = robot.root_body(model, read_joints(model)[0].name)
             return cls(model, robot.start_state(model, config.keyframe), root)
 

@@ -54,7 +54,7 @@ class Sim(HasParameters):
         self.reset()
 
     def _build(self, edit: Callable[[mujoco.MjSpec], None] | None) -> None:
-        config, spec = self.config, robot.load_spec(self.config.robot)
+        config, spec = self.config, self.config.load_spec()
         spec.option.timestep = config.timestep or spec.option.timestep
         if config.integrator:
             spec.option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{config.integrator.upper()}")
@@ -232,8 +232,8 @@ class Sim(HasParameters):
         field.assign(np.where(self.randomizer.owned(name, field.shape[1]), field.numpy(), staged.numpy()))
         self._update_constants()
 
-    def _update_constants(self) -> None:
-        self._mask.fill_(True)
+    def _update_constants(self, worlds: np.ndarray | None = None) -> None:
+        arrays.load_mask(self._mask, worlds)
         self.engine.refresh(self._mask, constants=True)
 
 

@@ -146,6 +146,21 @@ def test_what_no_log_can_separate_is_flagged_with_wide_intervals():
     assert np.ptp(np.log10([member.R for member in result.servo.members()])) > 1
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_flat_valley_is_flagged_even_where_the_logs_are_clean(seed):
+    # Below saturation a servo shows only ratio × kt / R and kt² / R.
+    logs = synthesize(SyntheticConfig(servo=TRUTH, kp=[100, 300], seed=seed))
+    result = run(logs, free=["error_gain_ratio"], ensemble=8, seed=seed)
+    assert flagged(result, "inseparable") >= {"kt", "R", "error_gain_ratio"}
+    assert all(covers(result, TRUTH, name) for name in ("kt", "R", "error_gain_ratio"))
+
+
+def test_a_fixed_delay_is_searched_as_the_whole_steps_that_are_saved(logs):
+    result = run(logs, fix={"command_delay": 0.017})
+    assert result.servo.command_delay == 0.015 and flagged(result, "rounded") == {"command_delay"}
+    assert result.train_mae_rad() < 1.1 * NOISE_FLOOR
+
+
 def test_bounds_and_fixed_values_hold_and_a_parameter_on_its_bound_is_reported(logs):
     bound = {"armature": (0.0025, 0.01), "command_delay": (0.001, 0.012)}
     result = run(logs, fix={"R": 3.0}, bound=bound)

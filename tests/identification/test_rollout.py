@@ -58,10 +58,10 @@ def test_threads_and_neighbours_change_nothing(logs, monkeypatch):
 def test_a_gpus_thread_for_each_candidate_gives_the_same(logs, monkeypatch):
     candidates = as_candidates([load_servo("xl330", model) for model in ("m1", "m3", "m6")])
     on_cpu = PendulumRollout(logs[:3], 0.005)
-    residuals, errors = on_cpu.residuals(candidates), on_cpu.log_errors(candidates)
+    residuals, errors = on_cpu.residuals(candidates), on_cpu.track_integrals(candidates)
     monkeypatch.setattr(simd, "thread_per_item", lambda device: True)
     np.testing.assert_array_equal(PendulumRollout(logs[:3], 0.005).residuals(candidates), residuals)
-    np.testing.assert_array_equal(PendulumRollout(logs[:3], 0.005).log_errors(candidates), errors)
+    np.testing.assert_array_equal(PendulumRollout(logs[:3], 0.005).track_integrals(candidates), errors)
 
 
 def test_errors_are_the_weighted_residuals_and_counts_equal_repeated_logs(logs):

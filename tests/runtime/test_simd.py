@@ -15,7 +15,7 @@ import servowarp as sw
 from servowarp.identification.rollouts.base import as_candidates
 from servowarp.identification.rollouts.pendulum import PendulumRollout
 from servowarp.logs import read_logs
-from servowarp.runtime import simd
+from servowarp.runtime import simd, tables
 from servowarp.runtime.kernels import Real, Reals, Struct
 from servowarp.runtime.simd import find_spans
 from tests.kernels import MAKERS
@@ -133,6 +133,15 @@ def test_where_the_compiler_refuses_the_loop_it_is_said_and_the_results_are_the_
 class Example(Struct):
     values: Reals
     scale: Real
+
+
+class Counter(Struct):
+    count: int
+
+
+def test_a_table_refuses_a_field_that_it_would_misread():
+    with pytest.raises(TypeError, match="count is not"):
+        tables.reader(Counter, wp.float32, ["count"])
 
 
 def test_packing_refuses_what_the_loops_would_misread():

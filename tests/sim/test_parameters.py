@@ -57,6 +57,10 @@ def test_values_follow_the_order_of_the_worlds_and_joints_that_were_named(tmp_pa
     ("actuator", "values", "message"),
     [
         (SERVO, {"kt": -1}, "kt must be a number above 0"),
+        (SERVO, {"alpha": 0}, "above 0"),
+        (SERVO, {"max_pwm": 5}, "at most 1"),
+        (SERVO, {"worlds": [[0, 1]], "kt": 1}, "flat list"),
+        (SERVO.replace(delay=(0, 0.03)), {"command_delay": 0.01}, "drawn from `delay`"),
         (SERVO, {"R": np.nan}, "R"),
         (SERVO, {"kt": [1, 2]}, "kt"),
         (SERVO, {"frction_base": 1}, "friction_base"),
@@ -77,6 +81,31 @@ def test_a_refusal_names_the_cause_and_changes_nothing(tmp_path, actuator, value
     with pytest.raises(sw.ServowarpError, match=message):
         sim.set_parameters(friction_viscous=0.02, **values)
     np.testing.assert_array_equal(sim.get_parameter("friction_viscous"), before)
+
+
+@pytest.mark.parametrize("ensemble", [None, "world"])
+def test_the_torque_limit_follows_the_motor_until_it_is_set(tmp_path, ensemble):
+    sim = make(chain(tmp_path), sw.Bam(servo=ENSEMBLE, ensemble=ensemble), worlds=2)
+    sim.set_parameters(worlds=[0], torque_limit=0.1)
+    sim.set_parameters(kt=0.5, R=2.0, current_limit=10)
+    sim.step([3.0, 3.0, 3.0])
+    np.testing.assert_allclose(sim.get_parameter("torque_limit")[:, 0], [0.1, 7.5 * 0.5 / 2.0])
+    assert sim.readouts.torque.numpy()[0].max() == pytest.approx(0.1)
+
+
+def test_a_new_armature_leaves_the_other_worlds_alone():
+    touched, untouched = (make(actuator="bam", worlds=2) for _ in range(2))
+    for sim in (touched, untouched):
+        trajectory(sim, 5)
+    touched.set_parameters(worlds=[0], armature=0.004)
+    np.testing.assert_array_equal(trajectory(touched, 5)[:, 1], trajectory(untouched, 5)[:, 1])
+
+
+def test_a_servos_gain_can_be_written_through_a_flat_view(tmp_path):
+    sim = make(chain(tmp_path), SERVO, worlds=2)
+    sim.drive.plan.groups[0].actuator.kp.numpy().reshape(-1)[:] = 150
+    built = make(chain(tmp_path), SERVO.replace(firmware_kp=150), worlds=2)
+    np.testing.assert_array_equal(trajectory(sim, 5), trajectory(built, 5))
 
 
 @pytest.mark.parametrize("per_joint", [False, True])

@@ -52,7 +52,7 @@ class Bam(ServoConfig):
 
 
 class BamActuator(Actuator):
-    """`kp`, `damping_scale` and `friction_scale` are live (worlds, joints) views of its table of parameters."""
+    """`kp`, `damping_scale` and `friction_scale` are (worlds, joints) arrays that may be changed between steps."""
 
     writes: tuple[str, ...] = ("dof_frictionloss", "dof_damping")
     reports_torque = True
@@ -94,16 +94,20 @@ class BamActuator(Actuator):
         armature = members["armature"] * as_range(config.armature_scale).low
         self.check_parameters(members | {"firmware_kp": np.array(self._kp * gain_scale.high), "armature": armature})
 
-        fields = names_of(terms_in_use(self._members) - _OUTSIDE_THE_STEP)
+        self.kp, self.damping_scale = bus.draw("gain", gain_scale, self._kp), bus.array(1.0)
+        self.friction_scale = bus.draw("friction", friction_scale)
+        # These differ from world to world even where the servos do not, so they lie outside the table.
+        self._own = {"firmware_kp": self.kp, "damping_scale": self.damping_scale, "friction_scale": self.friction_scale}
+        used = names_of(terms_in_use(self._members) - _OUTSIDE_THE_STEP)
+        fields = tuple(name for name in used if name not in self._own)
         self.table = Table(fields, bus.shape, host.real, host.device)
         first = {name: values[0] for name, values in self._members.items()}
         self.table.fill(OFF | first | {"torque_limit": self._torque_limit})
         self._rows = wp.array(np.arange(host.worlds) * bool(config.ensemble), dtype=wp.int32, device=host.device)
         self.state = Table(STATE, bus.shape, host.real, host.device)
-        self.parameters = {name: self.table[name] for name in fields}
-        self.kp = bus.draw("gain", gain_scale, self._kp, into=self.parameters["firmware_kp"])
-        self.friction_scale = bus.draw("friction", friction_scale, into=self.parameters["friction_scale"])
-        self.damping_scale, self.firmware_target = self.parameters["damping_scale"], self.state["firmware_target"]
+        self.parameters = {name: self.table[name] for name in fields} | self._own
+        self.firmware_target = self.state["firmware_target"]
+        self._has_own_limit = np.zeros(bus.shape, dtype=bool)
         self._varied = [name for name in fields if name in self._members and len(set(self._members[name])) > 1]
         drawn = dict.fromkeys([*self._varied, "armature"] if config.ensemble else [], "ensemble")
         if config.ensemble and config.delay is None:
@@ -151,6 +155,7 @@ class BamActuator(Actuator):
             outputs=bus.addresses["output"],
             parameters=self.table.array,
             rows=self._rows,
+            **self._own,
             viscous_field=self.table.fields.index("friction_viscous"),
             steps_begun=bus.random.counters.step,
             dt=host.model.opt.timestep,
@@ -176,12 +181,13 @@ class BamActuator(Actuator):
         )
 
     def write_parameters(self, values: Mapping[str, np.ndarray], chosen: np.ndarray) -> None:
-        """The torque limit follows kt and R, unless it is set with them or an ensemble draws them."""
+        """The torque limit follows kt and R, unless it has been set itself."""
+        before = self.parameters["kt"].numpy() / self.parameters["R"].numpy()
         super().write_parameters(values, chosen)
         self._rows.assign(np.arange(len(chosen), dtype=np.int32))
-        if values.keys() & {"kt", "R"} and "torque_limit" not in values and not self._config.ensemble:
-            motor = {name: self.parameters[name].numpy() for name in ("kt", "R")}
-            super().write_parameters({"torque_limit": linear.torque_limit(motor, self._top_voltage)}, chosen)
+        self._has_own_limit |= chosen & ("torque_limit" in values)
+        kt, resistance, limit = (self.parameters[name].numpy() for name in ("kt", "R", "torque_limit"))
+        super().write_parameters({"torque_limit": limit * (kt / resistance / before)}, chosen & ~self._has_own_limit)
         if self.parameters["torque_limit"].numpy().max() > self._torque_limit * (1 + 1e-6):
             # The law clips for itself, and the engine must not clip sooner.
             forcerange = self._bus.host.per_world("actuator_forcerange")

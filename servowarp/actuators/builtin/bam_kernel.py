@@ -38,6 +38,9 @@ class BamArrays(Struct):
     parameters: Reals3D
     rows: Ints1D  # of `parameters`, for each world. Worlds with the same servos read one row, which stays in the cache
     viscous_field: int
+    firmware_kp: Reals
+    damping_scale: Reals
+    friction_scale: Reals
     steps_begun: Ints1D
     dt: Real
     # In, from the bus:
@@ -92,7 +95,7 @@ def _write_joint(on: BamArrays, world: int, joint: int, column: int, row: int) -
 @cache
 def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
     """For a table of these parameters. The terms that it lacks are compiled out."""
-    read_parameters = tables.reader(Parameters, real, fields, OFF)
+    read_parameters = tables.reader(Parameters, real, fields, OFF | {"firmware_kp": 0.0})
     read_state, write_state = tables.reader(State, real, STATE), tables.writer(State, real, STATE)
 
     @func
@@ -101,10 +104,10 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
 
     @func
     def step_servo(on: BamArrays, world: int, joint: int, column: int, row: int) -> None:
-        servo, own = read_parameters(on.parameters, row, joint), read_parameters(on.parameters, world, joint)
-        servo.firmware_kp = own.firmware_kp
-        servo.damping_scale = own.damping_scale
-        servo.friction_scale = own.friction_scale
+        servo = read_parameters(on.parameters, row, joint)
+        servo.firmware_kp = on.firmware_kp[world, joint]
+        servo.damping_scale = on.damping_scale[world, joint]
+        servo.friction_scale = on.friction_scale[world, joint]
         state, torque, duty, current, budget, saturated = law.step(
             servo,
             read_state(on.state, world, joint),

@@ -88,6 +88,9 @@ class _HybridActuator(BamActuator):
     def prepare(self, spec: mujoco.MjSpec) -> None:
         if self._config.friction:
             super().prepare(spec)
+        else:
+            for joint in self._joints:
+                self._config.pd.set_joint_terms(spec, joint.name)
         for joint in self._joints:  # the kernels clip
             motor_of(spec, joint.name).forcelimited = mujoco.mjtLimited.mjLIMITED_FALSE
 

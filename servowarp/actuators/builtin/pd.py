@@ -11,7 +11,8 @@ import warp as wp
 
 from servowarp.actuators.base import Actuator, ActuatorConfig, Bus, Slots
 from servowarp.actuators.battery import Battery
-from servowarp.actuators.mjcf.joints import Joint
+from servowarp.actuators.mjcf import friction_row
+from servowarp.actuators.mjcf.joints import Joint, replace_passive_terms
 from servowarp.actuators.mjcf.stability import check_stable
 from servowarp.errors import ServowarpError
 from servowarp.ranges import PositiveRanged, as_range
@@ -45,6 +46,12 @@ class PD(ActuatorConfig):
     """N·m."""
     gain_scale: PositiveRanged = 1.0
     """Times kp. A range is drawn each episode."""
+    armature: NonNegative | None = None
+    """The joint's, kg·m²."""
+    damping: NonNegative | None = None
+    """The joint's, N·m·s/rad. Unlike kv it acts with torque off, and past the torque limit."""
+    frictionloss: NonNegative | None = None
+    """The joint's dry friction, N·m. One that is given sticks as a servo's does, where the XML's lets a joint creep."""
 
     def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
         return PDActuator(self, [self.override(joint) for joint in joints])
@@ -59,9 +66,18 @@ class PD(ActuatorConfig):
                 "give the PD a `kp` to replace it, or leave that joint out of `joints`"
             )
         joint = replace(joint, kp=self.kp or joint.kp, kv=joint.kv if self.kv is None else self.kv)
+        terms = {"damping": self.damping, "frictionloss": self.frictionloss}
+        joint = replace(joint, **{name: value for name, value in terms.items() if value is not None})  # type: ignore[arg-type]
         if self.torque_limit is None:
             return joint
         return replace(joint, force_range=(-self.torque_limit, self.torque_limit))
+
+    def set_joint_terms(self, spec: mujoco.MjSpec, name: str) -> None:
+        """Put the armature, damping and friction that are given in place of the XML's."""
+        replace_passive_terms(spec, name, armature=self.armature, damping=self.damping)
+        if self.frictionloss is not None:
+            spec.joint(name).frictionloss = self.frictionloss
+            friction_row.stiffen(spec.joint(name), spec.option.timestep)
 
 
 @func
@@ -150,6 +166,10 @@ class PDActuator(Actuator):
         if len({joint.delay for joint in joints}) > 1 and config.delay is None:
             raise ServowarpError("the XML gives these joints different delays; put each in a group of its own")
         self.own_delay = as_range(joints[0].delay)
+
+    def prepare(self, spec: mujoco.MjSpec) -> None:
+        for joint in self._joints:
+            self._config.set_joint_terms(spec, joint.name)
 
     def allocate(self, bus: Bus) -> None:
         host, dofs = bus.host, bus.addresses["dof"]

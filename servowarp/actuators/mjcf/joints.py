@@ -181,8 +181,10 @@ def motor_of(spec: mujoco.MjSpec, joint: str) -> mujoco.MjsActuator:
     return next(motor for motor in spec.actuators if motor.target == joint and int(motor.trntype) in _ON_JOINT)
 
 
-def replace_passive_terms(spec: mujoco.MjSpec, joint: str, *, armature: float, damping: float) -> None:
-    """Put a servo's own rotor inertia and viscous friction in place of the XML's."""
+def replace_passive_terms(spec: mujoco.MjSpec, joint: str, *, armature: float | None, damping: float | None) -> None:
+    """Put a drive's own rotor inertia and viscous friction in place of the XML's. None keeps the XML's."""
     motor = motor_of(spec, joint)
-    motor.armature, motor.damping = 0.0, [0.0, 0.0, 0.0]
-    spec.joint(joint).armature, spec.joint(joint).damping = armature, [damping, 0.0, 0.0]
+    if armature is not None:
+        motor.armature, spec.joint(joint).armature = 0.0, armature
+    if damping is not None:
+        motor.damping, spec.joint(joint).damping = [0.0, 0.0, 0.0], [damping, 0.0, 0.0]

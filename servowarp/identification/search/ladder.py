@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from servowarp.identification.rollouts.base import Rollout
-from servowarp.identification.search.descent import Problem, descend
+from servowarp.identification.search.descent import descend
+from servowarp.identification.search.problem import Problem
 from servowarp.identification.search.records import Records
 from servowarp.identification.search.space import Space
 from servowarp.progress import Progress
-from servowarp.servos.parameters import FRICTION_PARAMETERS, LIMITS
+from servowarp.servos.parameters import FRICTION_PARAMETERS, LIMITS, PARAMETERS
 from servowarp.servos.servo import Servo
 
 # In the order of the search, each with the models that are special cases of it.
@@ -110,10 +111,16 @@ class Search:
             return self._cold_start(model, reach)
         friction = np.array([name in (*FRICTION_PARAMETERS[model], *LIMITS) for name in space.free], dtype=bool)
         redrawn = friction & (random.random((16, len(point))) < (1.0 if count % 2 == 0 else 0.5))
-        return self._best_of(model, np.where(redrawn, space.draw(random, 16, reach), point))
+        return self._best_of(model, np.where(redrawn, self._draw(model, 16, reach), point))
 
     def _cold_start(self, model: str, reach: float = 1.0) -> np.ndarray:
-        return self._best_of(model, self.spaces[model].draw(self._random[model], COLD_DRAWS, reach))
+        return self._best_of(model, self._draw(model, COLD_DRAWS, reach))
+
+    def _draw(self, model: str, count: int, reach: float) -> np.ndarray:
+        """With about `reach` times the usual range of dry friction."""
+        space = self.spaces[model]
+        dry = [PARAMETERS[name].unit == "N·m" for name in space.free]
+        return space.draw(self._random[model], count, np.where(dry, reach, 1.0))
 
     def _best_of(self, model: str, points: np.ndarray) -> np.ndarray:
         return points[Problem(self.spaces[model], self._scout).errors(points).argmin()]

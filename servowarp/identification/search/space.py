@@ -1,6 +1,7 @@
 """What a fit may vary, within which bounds, and the coordinates that the search moves in."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +29,12 @@ class Axis:
 
     def encode(self, value: float) -> float:
         return math.log(value) if self.knee is None else math.asinh(value / self.knee)
+
+    def place(self, value: float) -> float:
+        """The coordinate within the range that is nearest to a servo's value."""
+        if value == 0 and self.knee is None:  # the shape of a term that the servo lacks, so any will do
+            value = math.sqrt(self.usual[0] * self.usual[1])
+        return self.encode(min(max(value, self.low), self.high))
 
 
 def default_axes(scales: Mapping[str, float]) -> dict[str, Axis]:
@@ -64,34 +71,52 @@ def check_names(given: Sequence[str], models: Sequence[str]) -> None:
             raise ServowarpError(f"{name!r} is no parameter of {', '.join(models)}; {suggest(name, valid)}")
 
 
-class Space:
-    """The free parameters of one model, as a box of coordinates."""
+class Box(ABC):
+    """Free parameters, as a box of coordinates."""
+
+    def __init__(self, free: Mapping[str, Axis]) -> None:
+        self.free = dict(free)
+        axes = free.values()
+        ends = np.array([[axis.encode(end) for end in (axis.low, axis.high, *axis.usual)] for axis in axes])
+        self.low, self.high, self._usual_low, self._usual_high = ends.reshape(-1, 4).T
+        self._knees, self._least, self._most = np.reshape([(a.knee or 0, a.low, a.high) for a in axes], (-1, 3)).T
+        self.lanes = np.arange(len(free))[None]
+        """(joints, lanes): the axis whose slope a lane shows on a joint, or -1. Axes of separate joints share one."""
+
+    @abstractmethod
+    def candidates(self, points: np.ndarray) -> Candidates: ...
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """The free parameters at these coordinates."""
+        values = np.where(self._knees > 0, np.sinh(points) * self._knees, np.exp(points))
+        return np.clip(values, self._least, self._most)
+
+    def draw(self, random: np.random.Generator, count: int, reach: np.ndarray | float = 1.0) -> np.ndarray:
+        """Random starts, with about `reach` times the usual range of each axis."""
+        return random.uniform(self._usual_low, self.clip(self._usual_high + np.log(reach)), (count, len(self.free)))
+
+    def clip(self, points: np.ndarray) -> np.ndarray:
+        return np.clip(points, self.low, self.high)
+
+
+class Space(Box):
+    """One model of a servo on a bench."""
 
     def __init__(
         self, actuator: str, firmware: Firmware, model: str, axes: Mapping[str, Axis], fixed: Mapping[str, float]
     ) -> None:
         own = [name for name in _names_in(model) if name in axes]
+        super().__init__({name: axes[name] for name in own if name not in fixed})
         self.model = model
-        self.free = {name: axes[name] for name in own if name not in fixed}
         self.fixed = {name: fixed[name] for name in own if name in fixed}
         fields: dict[str, Any] = {"actuator": actuator, "firmware": firmware, "model": model}
         fields |= {name: axis.high for name, axis in self.free.items()} | self.fixed
         self._template, self._axes = Servo(**fields), axes
         self._constants = self._template.parameters()
 
-        free = self.free.values()
-        ends = np.array([[axis.encode(end) for end in (axis.low, axis.high, *axis.usual)] for axis in free])
-        self.low, self.high, self._usual_low, self._usual_high = ends.reshape(-1, 4).T
-        self._knees, self._least, self._most = np.reshape([(a.knee or 0, a.low, a.high) for a in free], (-1, 3)).T
-
     def fixing(self, **values: float) -> "Space":
         servo = self._template
         return Space(servo.actuator, servo.firmware, self.model, self._axes, self.fixed | values)
-
-    def values(self, points: np.ndarray) -> np.ndarray:
-        """The free parameters at these coordinates."""
-        values = np.where(self._knees > 0, np.sinh(points) * self._knees, np.exp(points))
-        return np.clip(values, self._least, self._most)
 
     def servo(self, point: np.ndarray) -> Servo:
         return self._template.model_copy(update=dict(zip(self.free, self.values(point).tolist(), strict=True)))
@@ -103,19 +128,10 @@ class Space:
 
     def point(self, servo: Servo) -> np.ndarray:
         """Where a servo of this model lies, or one of a model that it contains."""
-        law, coordinates = servo.parameters(), []
-        for name, axis in self.free.items():
-            value = law[(PARAMETERS[name].stands_for or [name])[0]]
-            if value == 0 and axis.knee is None:  # the shape of a term that the servo lacks, so any will do
-                value = math.sqrt(axis.usual[0] * axis.usual[1])
-            coordinates.append(axis.encode(min(max(value, axis.low), axis.high)))
-        return np.array(coordinates)
+        law = servo.parameters()
+        return np.array([axis.place(value_in(law, name)) for name, axis in self.free.items()])
 
-    def draw(self, random: np.random.Generator, count: int, reach: float = 1.0) -> np.ndarray:
-        """Random starts, with about `reach` times the usual range of dry friction."""
-        dry = np.array([PARAMETERS[name].unit == "N·m" for name in self.free], dtype=bool)
-        high = self.clip(self._usual_high + dry * math.log(reach))
-        return random.uniform(self._usual_low, high, (count, len(self.free)))
 
-    def clip(self, points: np.ndarray) -> np.ndarray:
-        return np.clip(points, self.low, self.high)
+def value_in(law: Mapping[str, float], name: str) -> float:
+    """A parameter's value among the law's, which know a tied one only by its parts."""
+    return law[(PARAMETERS[name].stands_for or [name])[0]]

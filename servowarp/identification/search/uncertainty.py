@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import stdtrit
 
 from servowarp.identification.rollouts.base import Rollout
-from servowarp.identification.search.descent import Problem, descend
+from servowarp.identification.search.descent import descend
+from servowarp.identification.search.problem import Problem
 
 CONFIDENCE = 0.9
 MIN_LOGS = 3
@@ -33,14 +34,15 @@ class Sensitivity:
 
     @classmethod
     def at(cls, problem: Problem, point: np.ndarray) -> "Sensitivity":
-        error = problem.error(point) + 1e-4  # no encoder is finer
-        slopes = np.zeros((len(problem.weights), len(point)))
-        for side in (1, -1):
-            rows, steps = problem.probe(point, side * _SPAN, np.arange(len(point)))
-            slopes += (rows[:, 1 : 1 + len(point)] - rows[:, :1]) / (2 * steps).astype(np.float32)
-        slopes *= (np.sqrt(problem.weights) / (error + _SPAN * np.linalg.norm(slopes, axis=1)))[:, None]
-        # Not `@`: BLAS would start threads, which go on spinning while the rollouts need the cores.
-        information = _looks(problem.rollout, rows[:, 0]) * np.einsum("si,sj->ij", slopes, slopes)
+        residuals = problem.residuals(point[None])[:, 0]
+        error = np.sum(np.abs(residuals) * problem.weights, dtype=float) + 1e-4  # no encoder is finer
+        looks = _looks(problem.rollout, residuals)
+        # Along a flat valley, the slopes of single parameters are large and must cancel, which their own errors
+        # prevent. So slopes are taken again, along the directions that the last ones suggest.
+        directions = np.eye(len(point))
+        for _ in range(3):
+            information = looks * _information(problem, point, _SPAN * directions, error)
+            directions = np.linalg.eigh(information)[1].T
         within_bounds = np.diag(12 / (problem.space.high - problem.space.low) ** 2)  # a uniform's variance
         return cls(np.linalg.inv(information + within_bounds))
 
@@ -55,6 +57,17 @@ class Sensitivity:
         return directions @ (sizes * random.standard_normal(len(sizes)))
 
 
+def _information(problem: Problem, point: np.ndarray, steps: np.ndarray, error: float) -> np.ndarray:
+    """What one sample tells of the parameters on average, from central differences over `steps`."""
+    ahead, behind = (problem.space.clip(point + side * steps) for side in (1, -1))
+    changes = problem.residuals(ahead).copy()
+    changes -= problem.residuals(behind)
+    changes *= (np.sqrt(problem.weights) / (error + np.linalg.norm(changes, axis=1) / 2))[:, None]
+    to_axes = np.linalg.pinv(ahead - behind)
+    # Not `@`: BLAS would start threads, which go on spinning while the rollouts need the cores.
+    return to_axes @ np.einsum("si,sj->ij", changes, changes, dtype=float) @ to_axes.T
+
+
 def _looks(rollout: Rollout, residuals: np.ndarray) -> float:
     """The effective number of samples: noise averages out over a second, and a wrong model does not."""
     seconds = rollout.durations.sum()
@@ -67,12 +80,13 @@ def resampled_fits(problem: Problem, point: np.ndarray, sensitivity: Sensitivity
     """Fits to whole logs drawn with replacement, without end. Samples within a log are not independent."""
     random = np.random.default_rng([seed, 0])
     count = len(problem.rollout.logs)
-    log_errors = problem.rollout.log_errors(problem.space.candidates(point[None]))[0]
+    rollout = problem.rollout
+    integrals = rollout.track_integrals(problem.space.candidates(point[None]))[:, 0].astype(float)
     while True:
         counts = random.multinomial(count, np.full(count, 1 / count))
-        drawn = Problem(problem.space, problem.rollout.select(np.flatnonzero(counts)), counts[counts > 0])
+        drawn = problem.on_logs(np.flatnonzero(counts), counts[counts > 0])
         move = sensitivity.draw_loose(random)
-        good_enough = _AS_GOOD * np.average(log_errors, weights=counts * problem.rollout.durations)
+        good_enough = _AS_GOOD * (integrals @ counts[rollout.track_logs]) / (rollout.durations @ counts)
         for share in (1.0, 0.3, 0.0):  # the furthest start from which the logs are still explained
             aim = point + share * move
             start = problem.space.clip(2 * problem.space.clip(aim) - aim)  # it bounces off a bound
@@ -113,8 +127,8 @@ def intervals(
     for group in (group for group in groups if len(group) > 1):
         loosest = group[sensitivity.deviations[group].argmax()]
         ends += [_follow(problem, point, loosest, side * reach[loosest]) for side in (-1, 1)]
-    low, high = (space.servo(space.clip(end)) for end in (np.min(ends, axis=0), np.max(ends, axis=0)))
-    return {name: (getattr(low, name), getattr(high, name)) for name in space.free}
+    low, high = space.values(space.clip(np.array([np.min(ends, axis=0), np.max(ends, axis=0)]))).tolist()
+    return dict(zip(space.free, zip(low, high, strict=True), strict=True))
 
 
 def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) -> np.ndarray:
@@ -122,20 +136,17 @@ def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) ->
 
     It goes past `distance` while the error does not rise at all: where the fit lay in a flat valley is chance.
     """
-    name = list(problem.space.free)[index]
-    least = problem.error(point)
+    least, held = problem.error(point), replace(problem, held=(index,))
     axis = np.eye(len(point))[index]
     end, stride = problem.space.clip(point + distance * axis)[index], abs(distance) / 4
     for _ in range(_MOST_STAGES):
         if abs(end - point[index]) < 1e-6 or stride < abs(distance) / 32:
             break
-        servo = problem.space.servo(point + np.clip(end - point[index], -stride, stride) * axis)
-        held = problem.space.fixing(**{name: getattr(servo, name)})
-        found, error = descend(replace(problem, space=held), held.point(servo), **_REFIT)
+        found, error = descend(held, point + np.clip(end - point[index], -stride, stride) * axis, **_REFIT)
         if error > _AS_GOOD * least:  # the valley ends here, or bends too sharply for this stride
             stride /= 2
         else:
-            point = problem.space.point(held.servo(found))
+            point = found
             if error <= _FLAT * least and abs(end - point[index]) < 1e-6:
                 end = problem.space.clip(point + distance / 4 * axis)[index]
     return point

@@ -1,0 +1,243 @@
+"""The kernel that steps a servo on one joint as MuJoCo does. Candidates lie side by side, in SIMD lanes.
+
+The joint carries a pendulum, or the rest of a robot whose motion is known.
+"""
+
+from functools import cache
+from typing import Any
+
+import warp as wp
+
+from servowarp.actuators.mjcf.friction_row import IMPEDANCE
+from servowarp.law import step as law
+from servowarp.law.types import STATE, Parameters, State
+from servowarp.runtime import tables
+from servowarp.runtime.elementary import sine
+from servowarp.runtime.kernels import Floats, Floats1D, Ints, Mask, Reals3D, Struct, clip, func, kernel_in, non_negative
+from servowarp.runtime.simd import LANES, Span, vectorised
+from servowarp.servos.parameters import OFF
+
+MAX_SPEED = 200.0  # rad/s; keeps a wild candidate finite
+MAX_STRAY = 0.5  # rad from the measured pose, within which gravity's torque is taken as linear
+
+
+@wp.struct
+class Track:
+    """One joint in one log: its settings, and where its steps and samples lie in the shared arrays."""
+
+    joint: int  # its row of parameters
+    gain: float  # times `firmware_kp`
+    voltage: float
+    start_position: float
+    start_velocity: float
+    load: float  # of a pendulum, N·m
+    inertia: float  # of a pendulum
+    first_step: int
+    first_sample: int
+    end_sample: int
+    first_residual: int
+    first_knot: int
+    knot_steps: int
+
+
+@wp.struct
+class Sample:
+    step: int
+    fraction: float  # how far into that step it was taken
+    position: float
+    weight: float  # s that it stands for
+    residual: int  # its row of `residuals`, which the kernel fills in
+
+
+@wp.struct
+class Command:
+    """What all candidates share in one physics step."""
+
+    step: int  # in the shared arrays
+    enabled: bool
+    joint: int
+    earliest: int  # the place before the track's first step, which holds its start position
+    gain: float
+    voltage: float
+    load: float  # a pendulum's, or the slope of gravity's torque about `pose`
+    inertia: float
+    pose: float
+
+
+@wp.struct
+class Source:
+    """One source of load on a robot's joint, at one knot."""
+
+    index: int
+    bias: float
+    coupling: float
+    inertia: float
+
+
+Load = tuple[float, float, float, float]
+Tracks: Any = wp.array(dtype=Track)
+Samples: Any = wp.array(dtype=Sample)
+
+
+class OneDofArrays(Struct):
+    # The logs:
+    tracks: Tracks
+    targets: Floats1D
+    enabled: Mask
+    samples: Samples
+    knots: Floats  # a robot's: (knots, 2 + 3 sources), as `joint_loads.py` lays them out
+    dt: float
+    # The candidates:
+    parameters: Reals3D  # a table with a row for each joint
+    implicit_damping: Floats  # (joints, candidates): a PD's kv, where the integrator treats it implicitly
+    factors: Floats  # (sources, candidates)
+    lanes_each: int  # for one thread: all on a CPU, and one on a GPU
+    # State, (tracks, candidates):
+    state: Reals3D
+    position: Floats
+    velocity: Floats
+    external: Floats
+    older_target: Floats
+    next_target: Ints  # its place in `targets`. Working that out a step ahead keeps it in SIMD
+    bias: Floats
+    coupling: Floats
+    inertia: Floats
+    # Out:
+    errors: Floats  # (tracks, candidates), the integral of |residual| over time
+    residuals: Floats  # (samples, candidates), unless it is empty
+
+
+@func
+def _pendulum_load(on: OneDofArrays, track: int, lane: int, command: Command, servo: Parameters) -> Load:
+    """The external torque, the other joints' push, the inertia, and any implicit damping of the drive."""
+    return -command.load * sine(on.position[track, lane] + servo.q_offset), 0.0, command.inertia, 0.0
+
+
+@func
+def _robot_load(on: OneDofArrays, track: int, lane: int, command: Command, servo: Parameters) -> Load:
+    stray = clip(on.position[track, lane] - command.pose, -MAX_STRAY, MAX_STRAY)
+    external = on.bias[track, lane] + command.load * stray
+    return external, on.coupling[track, lane], on.inertia[track, lane], on.implicit_damping[command.joint, lane]
+
+
+@func
+def _add_source(on: OneDofArrays, track: int, lane: int, column: int, source: Source) -> None:
+    factor, kept = on.factors[non_negative(source.index), lane], wp.where(source.index > 0, 1.0, 0.0)
+    on.bias[track, lane] = kept * on.bias[track, lane] + factor * source.bias
+    on.coupling[track, lane] = kept * on.coupling[track, lane] + factor * source.coupling
+    on.inertia[track, lane] = kept * on.inertia[track, lane] + factor * source.inertia
+
+
+@func
+def _residual(on: OneDofArrays, track: int, lane: int, sample: Sample) -> float:
+    return on.position[track, lane] - (1.0 - sample.fraction) * on.dt * on.velocity[track, lane] - sample.position
+
+
+@func
+def _add_error(on: OneDofArrays, track: int, lane: int, column: int, sample: Sample) -> None:
+    on.errors[track, lane] = on.errors[track, lane] + sample.weight * wp.abs(_residual(on, track, lane, sample))
+
+
+@func
+def _keep_residual(on: OneDofArrays, track: int, lane: int, column: int, sample: Sample) -> None:
+    on.residuals[non_negative(sample.residual), lane] = _residual(on, track, lane, sample)
+
+
+@cache
+def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
+    """For a table of these parameters. The terms that it lacks are compiled out."""
+    read_parameters = tables.reader(Parameters, wp.float32, fields, OFF | {"firmware_kp": 1.0})
+    read_state, write_state = tables.reader(State, wp.float32, STATE), tables.writer(State, wp.float32, STATE)
+    load_of = _robot_load if on_robot else _pendulum_load
+
+    @func
+    def start_joint(on: OneDofArrays, track: int, lane: int, about: Track) -> None:
+        write_state(on.state, track, lane, law.start(read_state(on.state, track, lane), about.start_position))
+        lag = int(read_parameters(on.parameters, about.joint, lane).command_delay * (1.0 / on.dt))
+        on.next_target[track, lane] = about.first_step - wp.min(lag, 1)
+        on.older_target[track, lane] = about.start_position
+        on.position[track, lane] = about.start_position
+        on.velocity[track, lane] = about.start_velocity
+        on.external[track, lane] = 0.0
+        on.errors[track, lane] = 0.0
+
+    @func
+    def step_joint(on: OneDofArrays, track: int, lane: int, column: int, command: Command) -> None:
+        servo = read_parameters(on.parameters, command.joint, lane)
+        servo.firmware_kp = servo.firmware_kp * command.gain
+        stall = command.voltage * servo.kt / servo.R  # as Sim gives the joint's motor
+        servo.torque_limit = wp.where(servo.torque_limit < stall, servo.torque_limit, stall)
+        dt = on.dt
+        position = on.position[track, lane]
+        velocity = on.velocity[track, lane]
+
+        # The search needs a delay that varies smoothly; a finished fit has whole steps, as Sim does.
+        delay = servo.command_delay * (1.0 / dt)
+        lag = int(delay)
+        newer = on.targets[non_negative(on.next_target[track, lane])]
+        target = wp.lerp(newer, on.older_target[track, lane], delay - float(lag))
+
+        previous, last_external = read_state(on.state, track, lane), on.external[track, lane]
+        state, motor, _duty, _current, budget, saturated = law.step(
+            servo, previous, target, position, velocity, last_external, command.voltage, command.enabled, dt
+        )
+
+        external, coupling, load_inertia, drive_damping = load_of(on, track, lane, command, servo)
+        inertia = load_inertia + servo.armature
+        implicit = servo.friction_viscous + wp.where(command.enabled and not saturated, drive_damping, 0.0)
+        torque = motor + (external + coupling) - servo.friction_viscous * velocity
+        friction = clip(-IMPEDANCE * (torque + inertia * (1.0 / dt) * velocity), -budget, budget)
+        velocity = clip(velocity + dt / (inertia + dt * implicit) * (torque + friction), -MAX_SPEED, MAX_SPEED)
+
+        write_state(on.state, track, lane, state)
+        on.position[track, lane] = position + dt * velocity
+        on.velocity[track, lane] = velocity
+        on.external[track, lane] = external
+        on.older_target[track, lane] = newer
+        on.next_target[track, lane] = wp.max(command.step + 1 - lag, command.earliest)
+
+    step_joints = vectorised(OneDofArrays, step_joint, LANES, padded=True)
+    add_source = vectorised(OneDofArrays, _add_source, LANES, padded=True)
+    add_errors = vectorised(OneDofArrays, _add_error, LANES, padded=True)
+    keep_residuals = vectorised(OneDofArrays, _keep_residual, LANES, padded=True)
+
+    @kernel_in(wp.float32)
+    def roll_out(first_track: int, on: OneDofArrays) -> None:
+        task, part = wp.tid()
+        track, first = non_negative(first_track + task), part * on.lanes_each
+        lanes = Span(first, first, on.lanes_each)  # type: ignore[call-arg]
+        about = on.tracks[track]
+        for lane in range(first, first + on.lanes_each):
+            start_joint(on, track, lane, about)
+
+        command = Command()
+        command.joint = non_negative(about.joint)
+        command.earliest = about.first_step - 1
+        command.gain = about.gain
+        command.voltage = about.voltage
+        command.load = about.load
+        command.inertia = about.inertia
+        step, knot, next_knot_step = int(0), about.first_knot + 0, int(0)
+        for index in range(about.first_sample, about.end_sample):
+            sample = on.samples[index]
+            while step <= sample.step:
+                if wp.static(on_robot):  # noqa: SIM102
+                    if step == next_knot_step:
+                        command.pose = on.knots[knot, 0]
+                        command.load = on.knots[knot, 1]
+                        for source in range(on.factors.shape[0]):
+                            at = 2 + 3 * source
+                            loads = Source(source, on.knots[knot, at], on.knots[knot, at + 1], on.knots[knot, at + 2])  # type: ignore[call-arg]
+                            add_source(on, track, lanes, loads)
+                        knot += 1
+                        next_knot_step += about.knot_steps
+                command.step = about.first_step + step
+                command.enabled = on.enabled[command.step]
+                step_joints(on, track, lanes, command)
+                step += 1
+            add_errors(on, track, lanes, sample)
+            if on.residuals.shape[1] > 0:
+                sample.residual = about.first_residual + index - about.first_sample
+                keep_residuals(on, track, lanes, sample)
+
+    return roll_out
