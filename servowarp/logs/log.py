@@ -64,6 +64,11 @@ class Log:
     remarks: tuple[str, ...] = ()
     """What was converted or assumed."""
 
+    def filled_positions(self) -> np.ndarray:
+        """With each masked reading interpolated from its neighbours."""
+        columns = zip(self.position.T, np.isfinite(self.position).T, strict=True)
+        return np.stack([np.interp(self.time, self.time[read], angles[read]) for angles, read in columns], axis=1)
+
     def commands(self, timestep: float) -> tuple[np.ndarray, np.ndarray]:
         """The target and the torque switch, (steps, joints), in each physics step up to the last sample.
 

@@ -1,0 +1,139 @@
+"""Playing a robot's logs in `Sim`, open loop: from each log's first pose at rest, with no correction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from servowarp.actuators.groups import compile_spec
+from servowarp.actuators.mjcf.joints import actuators_of, read_joints
+from servowarp.logs import Log
+from servowarp.progress import Progress, portion, silent
+from servowarp.settings import Settings
+from servowarp.sim.config import SimConfig
+from servowarp.sim.scene import Scene
+from servowarp.sim.sim import Sim
+
+_MOST_WORLDS = 256  # more gain nothing on a CPU
+_MOST_COMMANDS = 10_000_000  # steps x logs x joints in one batch
+
+
+class Obstacles(Settings):
+    """Real robots pass through their MJCF's floor, links and limits, so these are off unless asked for."""
+
+    contacts: bool = False
+    limits: bool = False
+    """The joints' ranges, and the control ranges that clip their targets."""
+
+    def clear(self, spec: mujoco.MjSpec) -> None:
+        if not self.contacts:
+            spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+        if self.limits:
+            return
+        model = compile_spec(spec)
+        for joint in (joint for joint in read_joints(model) if not joint.unsupported):
+            spec.joint(joint.name).limited = mujoco.mjtLimited.mjLIMITED_FALSE
+            for index in actuators_of(model, model.joint(joint.name).id) if joint.kp else ():
+                spec.actuators[index].inheritrange = 0
+                spec.actuators[index].ctrllimited = mujoco.mjtLimited.mjLIMITED_FALSE
+
+
+@dataclass(frozen=True)
+class Played:
+    positions: list[np.ndarray]
+    """For each log, (samples, copies, joints) in rad."""
+    diverged: np.ndarray
+    """(copies,): in any log."""
+    overflowed: np.ndarray
+
+    @property
+    def sound(self) -> np.ndarray:
+        return ~(self.diverged | self.overflowed)
+
+
+class Player:
+    """Each log is played in `copies` worlds, and several logs at once. A floating robot hangs by its trunk."""
+
+    def __init__(self, setup: SimConfig, logs: Sequence[Log], obstacles: Obstacles, copies: int = 1) -> None:
+        self.logs, self.copies, scene = logs, copies, Scene.of(setup)
+
+        def edit(spec: mujoco.MjSpec) -> None:
+            scene.hang(spec)
+            obstacles.clear(spec)
+
+        steps = max(log.time[-1] for log in logs) / (setup.timestep or scene.model.opt.timestep)
+        room = min(_MOST_WORLDS // copies, _MOST_COMMANDS / (steps * scene.model.nu + 1))
+        by_length = np.argsort([log.time[-1] for log in logs], kind="stable")
+        self._batches = np.array_split(by_length, -(-len(logs) // max(1, int(room))))
+        self._slots = len(self._batches[0])
+        self.sim = Sim(setup.replace(worlds=self._slots * copies, substeps=1, feet=None), edit)
+        self.columns = [self.sim.joint_names.index(joint) for joint in logs[0].joints]
+
+    def for_worlds(self, values: np.ndarray) -> np.ndarray:
+        """A row for each copy, as a row for each world."""
+        return np.concatenate([values] * self._slots)
+
+    def play(self, progress: Progress = silent, zeros: Any = 0.0, gains: np.ndarray | None = None) -> Played:
+        """`zeros` are more than the setup's own, (copies, joints). `gains` are each log's factor on `firmware_kp`."""
+        sim, positions = self.sim, {}
+        diverged, overflowed = np.zeros((2, self.copies), dtype=bool)
+        zeros = np.broadcast_to(zeros, (self.copies, len(self.columns)))
+        usual = np.zeros(0) if gains is None else sim.get_parameter("firmware_kp")
+        servos = [name for name, gain in zip(sim.joint_names, usual[:1].ravel(), strict=False) if np.isfinite(gain)]
+        for number, batch in enumerate(self._batches):
+            batch = np.resize(batch, self._slots)  # a spare slot repeats a log
+            if gains is not None:
+                scaled = usual * np.repeat(gains[batch], self.copies)[:, None]
+                sim.set_parameters(joints=servos, firmware_kp=scaled[:, np.isfinite(usual[0])])
+            logs = [self.logs[index] for index in batch]
+            played = self._play_together(logs, zeros, portion(progress, "", number, len(self._batches)))
+            positions.update(zip(batch.tolist(), played, strict=True))
+            health = sim.health()
+            diverged |= health.diverged.reshape(-1, self.copies).any(axis=0)
+            overflowed |= health.overflowed.reshape(-1, self.copies).any(axis=0)
+        if gains is not None:
+            sim.set_parameters(joints=servos, firmware_kp=usual[:, np.isfinite(usual[0])])
+        return Played([positions[index] for index in range(len(self.logs))], diverged, overflowed)
+
+    def _play_together(self, logs: Sequence[Log], zeros: np.ndarray, progress: Progress) -> list[np.ndarray]:
+        sim, columns = self.sim, self.columns
+        shape = len(logs), self.copies, -1
+        start = np.tile(sim.start.qpos, (len(logs), self.copies, 1))
+        start[..., sim.drive.addresses["qpos"][columns]] = np.array([log.position[:1] for log in logs]) - zeros
+        sim.reset(qpos=start.reshape(sim.worlds, -1))
+
+        clocks = [log.time / sim.timestep for log in logs]
+        befores = [(clock + 1e-9).astype(int) for clock in clocks]
+        watched = np.unique(np.concatenate([*befores, *(before + 1 for before in befores)]))
+        commanded, switches = _commands(logs, sim.timestep, watched[-1])
+        switching = np.append(~switches[0].all(), (switches[1:] != switches[:-1]).any(axis=(1, 2)))
+        targets, enabled = np.tile(sim.home, (sim.worlds, 1)), np.ones((sim.worlds, len(sim.home)), dtype=bool)
+        seen, step = np.empty((len(watched), len(logs), self.copies, len(columns))), 0
+        for place, until in enumerate(watched):
+            while step < until:
+                targets.reshape(shape)[..., columns] = commanded[step, :, None] - zeros
+                if switching[step]:
+                    enabled.reshape(shape)[..., columns] = switches[step, :, None]
+                    sim.set_torque(enabled)
+                sim.step(targets)
+                step += 1
+            seen[place] = sim.joint_positions()[:, columns].reshape(shape) + zeros
+            if place % 100 == 0:
+                progress("", place / len(watched))
+
+        positions = []
+        for slot, (clock, before) in enumerate(zip(clocks, befores, strict=True)):
+            places, share = np.searchsorted(watched, before), (clock - before)[:, None, None]
+            positions.append((1 - share) * seen[places, slot] + share * seen[places + 1, slot])
+        return positions
+
+
+def _commands(logs: Sequence[Log], timestep: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Targets and torque switches as (steps, logs, joints). A log that has ended keeps its last."""
+    targets, enabled = (
+        np.stack([np.pad(each[:steps], ((0, max(0, steps - len(each))), (0, 0)), "edge") for each in kind], axis=1)
+        for kind in zip(*(log.commands(timestep) for log in logs), strict=True)
+    )
+    return targets, enabled
