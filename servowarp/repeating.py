@@ -42,6 +42,10 @@ def repeat(result: Result | str | Path, /, *, progress: Progress = silent, **ove
             from servowarp.identification import FitConfig, fit
 
             return fit(FitConfig(**settings), progress)
+        case results.RobotFitResult():
+            from servowarp.identification import RobotFitConfig, fit_robot
+
+            return fit_robot(RobotFitConfig(**settings), progress)
         case results.ScoreResult():
             from servowarp.identification import ScoreConfig, score
 

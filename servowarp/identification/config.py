@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import warp as wp
 from pydantic import BeforeValidator, Field, model_validator
 
+from servowarp.errors import ServowarpError
 from servowarp.logs import LogOptions
 from servowarp.servos.parameters import FITTED_ON_REQUEST, PARAMETERS, FrictionModel
 from servowarp.servos.servo import Servo
@@ -27,20 +29,14 @@ class BenchConfig(Settings):
     """A Warp device; `auto` takes a GPU if there is one, else all CPU cores."""
 
 
-class FitConfig(BenchConfig):
-    servo: Annotated[str, Field(min_length=1)]
-    """A bundled name, which supplies the firmware's constants, or any name together with `firmware`."""
-    firmware: dict[str, Any] = Field(default_factory=dict)
-    """Fields of `Firmware`. Without `error_gain`, an unknown servo's gain and limits are fitted."""
-    model: FrictionModel | Literal["all"] = "m6"
+class SearchOptions(Settings):
+    """What a fit on a bench and one on a robot have in common."""
+
     holdout: str = "auto"
-    """`kp=400`, `mass=0.5`, `length=0.1`, `trajectory=sin_sin`, `random=0.25` or `none`."""
+    """`kp=400`, `mass=0.5`, `length=0.1`, `trajectory=sin_sin`, `episode=30:49`, `random=0.25` or `none`."""
     fix: dict[str, Value] = Field(default_factory=dict)
     bound: dict[str, tuple[Value, Value]] = Field(default_factory=dict)
-    free: tuple[Literal[FITTED_ON_REQUEST], ...] = ()  # type: ignore[valid-type]
-    """More parameters to fit as well."""
-    timestep: Timestep = 0.005
-    """s. Use the step of the simulation that the servo is meant for."""
+    free: tuple[str, ...] = ()
     ensemble: Annotated[Integer, Field(ge=0, le=1000)] = 32
     """How many resampled fits to make; 0 for none."""
     seed: Annotated[Integer, Field(ge=0)] = 0
@@ -59,6 +55,18 @@ class FitConfig(BenchConfig):
         return self
 
 
+class FitConfig(BenchConfig, SearchOptions):
+    servo: Annotated[str, Field(min_length=1)]
+    """A bundled name, which supplies the firmware's constants, or any name together with `firmware`."""
+    firmware: dict[str, Any] = Field(default_factory=dict)
+    """Fields of `Firmware`. Without `error_gain`, an unknown servo's gain and limits are fitted."""
+    model: FrictionModel | Literal["all"] = "m6"
+    free: tuple[Literal[FITTED_ON_REQUEST], ...] = ()  # type: ignore[valid-type]
+    """More parameters to fit as well."""
+    timestep: Timestep = 0.005
+    """s. Use the step of the simulation that the servo is meant for."""
+
+
 class ScoreConfig(BenchConfig):
     servo: str | Path | Servo
     """A parameter file or a bundled name."""
@@ -67,3 +75,13 @@ class ScoreConfig(BenchConfig):
     """The zero of this rig in rad, in place of the file's."""
     timestep: Timestep | None = None
     """s. By default the step that the file was fitted at, or 0.005."""
+
+
+def warp_device(name: str) -> Any:
+    if name == "auto":
+        return wp.get_preferred_device()
+    try:
+        return wp.get_device(name)
+    except (ValueError, RuntimeError):
+        found = ", ".join(map(str, wp.get_devices()))
+        raise ServowarpError(f"device: there is no {name!r}; choose from auto, {found}") from None

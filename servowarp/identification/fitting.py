@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import warp as wp
 
-from servowarp.errors import ServowarpError
 from servowarp.identification import flags, plan
 from servowarp.identification.comparison import compare
-from servowarp.identification.config import FitConfig, ScoreConfig
+from servowarp.identification.config import FitConfig, ScoreConfig, warp_device
 from servowarp.identification.holdout import hold_out
 from servowarp.identification.rollouts.base import as_candidates, as_simulated
 from servowarp.identification.rollouts.pendulum import PendulumRollout
@@ -62,7 +60,7 @@ def fit_logs(
     seen = [log for log, out in zip(logs, held, strict=True) if not out]
     config = plan.resolve(config, seen).replace(holdout=rule, logs=[path.resolve() for path in config.logs])
     spaces = plan.model_spaces(config, seen)
-    rollout = PendulumRollout(logs, config.timestep, _device(config.device))
+    rollout = PendulumRollout(logs, config.timestep, warp_device(config.device))
     training = rollout.select(np.flatnonzero(~held))
     holdout = rollout.select(np.flatnonzero(held)) if held.any() else None
 
@@ -159,8 +157,7 @@ def _describe_parameters(
         groups = uncertainty.loose_groups(problem, found.members, found.sensitivity)
         raised += flags.parameter_flags(space, point, groups)
     if len(problem.rollout.logs) < uncertainty.MIN_LOGS:
-        message = f"resampling needs {uncertainty.MIN_LOGS} fitted logs, so there is no ensemble and no interval"
-        raised.append(flags.flag("few_logs", [], message))
+        raised.append(flags.too_few_to_resample())
     parameters = {
         name: {
             "value": getattr(best, name),
@@ -188,7 +185,7 @@ def score(config: ScoreConfig) -> ScoreResult:
         logs=[path.resolve() for path in config.logs],
     )
     logs, skipped = read_logs(config.logs, config.reading, servo.firmware.voltage)
-    rollout = PendulumRollout(logs, config.timestep, _device(config.device))  # type: ignore[arg-type]
+    rollout = PendulumRollout(logs, config.timestep, warp_device(config.device))  # type: ignore[arg-type]
     results = {
         servo.model: {"mae_rad": rollout.errors(as_candidates([as_simulated(servo, rollout.timestep)]))[0]},
         "flags": list(flags.mismatch_flags(logs, servo)),
@@ -196,13 +193,3 @@ def score(config: ScoreConfig) -> ScoreResult:
         "skipped": skipped,
     }
     return ScoreResult("score", config.model_dump(mode="json", exclude_none=True), results)
-
-
-def _device(name: str) -> Any:
-    if name == "auto":
-        return wp.get_preferred_device()
-    try:
-        return wp.get_device(name)
-    except (ValueError, RuntimeError):
-        found = ", ".join(map(str, wp.get_devices()))
-        raise ServowarpError(f"device: there is no {name!r}; choose from auto, {found}") from None

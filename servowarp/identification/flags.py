@@ -1,12 +1,13 @@
 """What a user should know before trusting a fit, each with the experiment or option that would mend it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from servowarp.identification.rollouts.pendulum import pendulum_of
-from servowarp.identification.search.space import Space
+from servowarp.identification.search.space import Box
+from servowarp.identification.search.uncertainty import MIN_LOGS
 from servowarp.logs import Log
 from servowarp.servos.parameters import LIMITS, PARAMETERS
 from servowarp.servos.servo import Servo
@@ -18,23 +19,33 @@ def flag(kind: str, parameters: Sequence[str], message: str) -> Flag:
     return {"kind": kind, "parameters": list(parameters), "message": message}
 
 
-def parameter_flags(space: Space, point: np.ndarray, loose_groups: list[list[int]]) -> Iterator[Flag]:
-    names, servo = list(space.free), space.servo(point)
-    margin = 1e-3 * (space.high - space.low)
-    for name, low, high in zip(names, point < space.low + margin, point > space.high - margin, strict=True):
-        value = getattr(servo, name)
+def parameter_flags(
+    space: Box,
+    point: np.ndarray,
+    loose_groups: list[list[int]],
+    experiment: Callable[[str], str] = lambda name: PARAMETERS[name].experiment,
+) -> Iterator[Flag]:
+    """`experiment` says what to record when a parameter is not determined."""
+    names, margin = list(space.free), 1e-3 * (space.high - space.low)
+    at_ends = zip(names, space.values(point), point < space.low + margin, point > space.high - margin, strict=True)
+    for name, value, low, high in at_ends:
+        parameter = name.rpartition(".")[2]  # a robot's have an owner in front
         if low and space.free[name].low == 0:
             yield flag("at_zero", [name], f"{name} is at its lower bound of 0: these logs do not call for it")
-        elif (low or high) and not (high and name in LIMITS):
+        elif (low or high) and not (high and parameter in LIMITS):
             message = f"{name} is at its {'lower' if low else 'upper'} bound of {value:.3g}"
-            yield flag("at_bound", [name], f"{message}; to let it go further, give --bound {name}=LOW:HIGH")
+            yield flag("at_bound", [name], f"{message}; to let it go further, give --bound {parameter}=LOW:HIGH")
 
     for group in loose_groups:
         members = [names[index] for index in group]
-        advice = dict.fromkeys(PARAMETERS[name].experiment for name in members)
+        advice = dict.fromkeys(map(experiment, members))
         problem = f"separate {', '.join(members[:-1])} and {members[-1]}" if members[1:] else f"determine {members[0]}"
         kind = "inseparable" if members[1:] else "undetermined"
         yield flag(kind, members, f"these logs cannot {problem}; to do so, {'; and '.join(list(advice)[:2])}")
+
+
+def too_few_to_resample() -> Flag:
+    return flag("few_logs", [], f"resampling needs {MIN_LOGS} fitted logs, so there is no ensemble and no interval")
 
 
 def design_flags(logs: Sequence[Log]) -> Iterator[Flag]:

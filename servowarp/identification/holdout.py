@@ -1,6 +1,7 @@
 """Which logs a fit may not see."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,8 +19,11 @@ CONDITIONS: dict[str, Callable[[Log], Any]] = {
 }
 
 
-def hold_out(logs: Sequence[Log], rule: str, seed: int) -> tuple[np.ndarray, str]:
-    """Which logs are held out, and the rule with `auto` resolved."""
+def hold_out(logs: Sequence[Log], rule: str, seed: int, kinds: np.ndarray | None = None) -> tuple[np.ndarray, str]:
+    """Which logs are held out, and the rule with `auto` resolved.
+
+    `kinds` has a row for each log of a robot: the joints that move in it. A random share is then spread over them.
+    """
     if rule.lower() == "auto":
         if len(logs) < 2:
             raise ServowarpError("one log leaves nothing to hold out; add logs, or give --holdout none")
@@ -32,7 +36,13 @@ def hold_out(logs: Sequence[Log], rule: str, seed: int) -> tuple[np.ndarray, str
         share = _number(text or "0.25")
         if not 0 < share < 1:
             raise ServowarpError(f"holdout: the random share must lie between 0 and 1, got {text!r}")
-        held[np.random.default_rng(seed).permutation(len(logs))[: max(1, round(share * len(logs)))]] = True
+        order, count = np.random.default_rng(seed).permutation(len(logs)), max(1, round(share * len(logs)))
+        if kinds is not None:
+            order = order[np.lexsort(kinds[order].T)][((np.arange(count) + 0.5) * len(logs) / count).astype(int)]
+        held[order[:count]] = True
+    elif key == "episode":
+        for wanted in text.split(","):
+            held |= _episodes(logs, wanted.strip())
     elif key in CONDITIONS:
         values = [CONDITIONS[key](log) for log in logs]
         for wanted in text.split(","):
@@ -42,10 +52,26 @@ def hold_out(logs: Sequence[Log], rule: str, seed: int) -> tuple[np.ndarray, str
                 raise ServowarpError(f"holdout: no log has {key}={wanted}; they have {choices}")
             held |= matches
     elif key != "none":
-        raise ServowarpError(f"holdout: unknown rule {key!r}; {suggest(key, [*CONDITIONS, 'random', 'none'])}")
+        raise ServowarpError(
+            f"holdout: unknown rule {key!r}; {suggest(key, [*CONDITIONS, 'episode', 'random', 'none'])}"
+        )
     if held.all():
         raise ServowarpError(f"holdout: {rule} leaves no log to fit")
     return held, rule
+
+
+def _episodes(logs: Sequence[Log], wanted: str) -> np.ndarray:
+    """Those of one number, or of `FIRST:LAST` with both ends. An end that is left out is open."""
+    ends = re.fullmatch(r"(\d+)|(\d*)\s*:\s*(\d*)", wanted)
+    if not ends:
+        raise ServowarpError(f"holdout: expected episode=N or episode=FIRST:LAST, got {wanted!r}")
+    numbers = np.array([log.episode for log in logs], dtype=float)
+    matches = (numbers >= float(ends[1] or ends[2] or "-inf")) & (numbers <= float(ends[1] or ends[3] or "inf"))
+    if not matches.any():
+        known = numbers[np.isfinite(numbers)]
+        have = f"they run from {known.min():.0f} to {known.max():.0f}" if len(known) else "they have no numbers"
+        raise ServowarpError(f"holdout: no log is episode {wanted}; {have}")
+    return matches
 
 
 def _matches(value: float | str, wanted: str) -> bool:

@@ -12,7 +12,7 @@ from servowarp.results.probes import (
     StepResult,
     TransferResult,
 )
-from servowarp.results.servos import ExportResult, FitResult, ScoreResult
+from servowarp.results.servos import ExportResult, FitResult, RobotFitResult, ScoreResult
 
 __all__ = [
     "FORMAT",
@@ -26,6 +26,7 @@ __all__ = [
     "OverviewResult",
     "ReplayResult",
     "Result",
+    "RobotFitResult",
     "ScoreResult",
     "SimResult",
     "StepResult",

@@ -36,6 +36,30 @@ class FitResult(_LogResult, experiment="fit"):
         return self._at(model or self._at("best_model"), "holdout_mae_rad")
 
 
+class RobotFitResult(_LogResult, experiment="fit --robot"):
+    """A prediction is `robot` (the fit), `native`, or a baseline: `target`, `delayed_target`, `xml` or `unfitted`."""
+
+    @property
+    def setup(self) -> dict[str, Any]:
+        """The keys of the fitted `SimConfig`: what `robot.toml` holds, with the servos inline."""
+        return self._at("setup")
+
+    @property
+    def mjcf(self) -> str | None:
+        """The text of `native.xml`."""
+        return self._at("native", "mjcf")
+
+    def train_mae_rad(self, prediction: str = "robot") -> float | None:
+        return self._at(*self._place(prediction), "train_mae_rad")
+
+    def holdout_mae_rad(self, prediction: str = "robot") -> float | None:
+        """None if no episode was held out, or if the prediction could not be made."""
+        return self._at(*self._place(prediction), "holdout_mae_rad")
+
+    def _place(self, prediction: str) -> tuple[str, ...]:
+        return (prediction,) if prediction in ("robot", "native") else ("robot", "baselines", prediction)
+
+
 class ScoreResult(_LogResult, experiment="score"):
     @property
     def mae_rad(self) -> float:

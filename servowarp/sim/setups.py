@@ -40,17 +40,17 @@ def make_setups(
         folder = source.parent if source else Path.cwd()
         with naming(source or "the result's config"):
             saved = {label: SimConfig(**table).anchored(folder) for label, table in earlier["setups"].items()}
-        base = {key: value for key, value in _given(next(iter(saved.values()))).items() if key not in _OWN_KEYS}
+        base = {key: value for key, value in given_settings(next(iter(saved.values()))).items() if key not in _OWN_KEYS}
     else:
         saved = {}
         shared = SimConfig.load(config) if isinstance(config, str | Path) else config
-        base = _given(shared) if isinstance(shared, SimConfig) else {}
+        base = given_settings(shared) if isinstance(shared, SimConfig) else {}
     if not actuators and "actuator" in base:
         named = base["actuator"] if isinstance(base["actuator"], str) else None
         label = named or (Path(config).stem if isinstance(config, str | Path) else _label(base["actuator"]))
         actuators = {label: base["actuator"]}
     chosen = {
-        label: _given(saved[choice]) if isinstance(choice, str) and choice in saved else _read_choice(choice)
+        label: given_settings(saved[choice]) if isinstance(choice, str) and choice in saved else read_choice(choice)
         for label, choice in _labelled(actuators or list(saved) or DEFAULT_ACTUATORS).items()
     }
 
@@ -83,7 +83,7 @@ def read_earlier_run(config: ConfigSource) -> dict[str, Any]:
     return table
 
 
-def _given(config: SimConfig) -> dict[str, Any]:
+def given_settings(config: SimConfig) -> dict[str, Any]:
     return {key: getattr(config, key) for key in config.model_fields_set}
 
 
@@ -112,17 +112,17 @@ def _labelled(actuators: Choices) -> Mapping[str, Choice]:
     return labelled
 
 
-def _read_choice(choice: Choice) -> dict[str, Any]:
+def read_choice(choice: Choice) -> dict[str, Any]:
     if isinstance(choice, SimConfig):
-        return _given(choice)
+        return given_settings(choice)
     if not _is_file(choice):
-        return _given(SimConfig(actuator=choice))  # type: ignore[arg-type]
+        return given_settings(SimConfig(actuator=choice))  # type: ignore[arg-type]
     path = Path(str(choice))
     with naming(path):
         table = read_table(path)
         if "kt" in table:
             raise ServowarpError("this is a servo's parameter file; pass it as --servo, with --actuator bam")
-        keys = _given(SimConfig(**{"actuator": table} if "type" in table else table).anchored(path.parent))
+        keys = given_settings(SimConfig(**{"actuator": table} if "type" in table else table).anchored(path.parent))
         if "actuator" not in keys:
             raise ServowarpError('it names no actuator; add actuator = "NAME" or an [[actuator]] table')
     return keys

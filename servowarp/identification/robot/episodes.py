@@ -75,7 +75,10 @@ class Episodes:
         """What was read, converted and left out, as plain data for a report."""
         logs = self.logs
         remarks = Counter(remark for log in logs for remark in log.remarks)
-        said = [text if count == len(logs) else f"in {count} of {len(logs)} episodes, {text}" for text, count in remarks.items()]
+        said = [
+            text if count == len(logs) else f"in {count} of {len(logs)} episodes, {text}"
+            for text, count in remarks.items()
+        ]
         scales: dict[str, list[dict[str, Any]]] = {joint: [] for joint in self.joints}
         for joint, scale in dict.fromkeys(item for log in logs for item in log.scales.items()):
             scales[joint].append(asdict(scale))
@@ -125,7 +128,9 @@ def _widened(log: Log, joints: tuple[str, ...], rest: np.ndarray) -> Log:
 def _stretches(log: Log, count: int) -> list[Log]:
     """Each starts at a row in which every joint was read."""
     whole = np.flatnonzero(np.isfinite(log.position).all(axis=1))
-    starts = np.unique(whole[np.searchsorted(whole, np.arange(count) * len(log.time) // count).clip(max=len(whole) - 1)])
+    starts = np.unique(
+        whole[np.searchsorted(whole, np.arange(count) * len(log.time) // count).clip(max=len(whole) - 1)]
+    )
     if len(starts) == 1:
         return [log]
     stretches = []

@@ -77,11 +77,14 @@ class _Rota:
 def bounded_steps(
     curvature: np.ndarray, gradient: np.ndarray, dampings: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
-    """For each damping, the step within bounds that minimises the quadratic model, by the active-set method."""
-    identity = np.eye(len(gradient))
-    systems = curvature + (dampings + 1e-7 * np.trace(curvature))[:, None, None] * identity  # above float32's noise
-    steps = np.zeros((len(dampings), len(gradient)))
-    for _ in range(len(gradient) + 1):
+    """For each damping, the step within bounds that minimises the quadratic model, by the active-set method.
+
+    Each damping may have a curvature and a gradient of its own.
+    """
+    identity, noise = np.eye(len(low)), 1e-7 * np.trace(curvature, axis1=-2, axis2=-1)  # float32's
+    systems = curvature + (dampings + noise)[:, None, None] * identity
+    steps = np.zeros((len(dampings), len(low)))
+    for _ in range(len(low) + 1):
         uphill = gradient + np.einsum("kij,kj->ki", systems, steps)
         free = ~((steps <= low) & (uphill > 0) | (steps >= high) & (uphill < 0))
         reduced = np.where(free[:, :, None] & free[:, None, :], systems, identity)

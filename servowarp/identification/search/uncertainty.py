@@ -118,17 +118,25 @@ def intervals(
     A loose parameter gets at least the spread that slopes imply, and takes its partners as far as it goes.
     """
     space, count = problem.space, len(problem.rollout.logs)
-    spread = np.sqrt(np.mean((np.array(members) - point) ** 2, axis=0) * count / (count - 1))
+    reach = half_width(np.array(members) - point, count)
     groups = loose_groups(problem, members, sensitivity)
     for group in groups:
-        spread[group] = np.maximum(spread, sensitivity.deviations)[group]
-    reach = spread * stdtrit(min(count - 1, len(members)), (1 + CONFIDENCE) / 2)
+        reach[group] = np.maximum(reach, _student(count, len(members)) * sensitivity.deviations)[group]
     ends = [point - reach, point + reach]
     for group in (group for group in groups if len(group) > 1):
         loosest = group[sensitivity.deviations[group].argmax()]
         ends += [_follow(problem, point, loosest, side * reach[loosest]) for side in (-1, 1)]
     low, high = space.values(space.clip(np.array([np.min(ends, axis=0), np.max(ends, axis=0)]))).tolist()
     return dict(zip(space.free, zip(low, high, strict=True), strict=True))
+
+
+def half_width(deviations: np.ndarray, logs: int) -> np.ndarray:
+    """Of an interval, from how far each member of the ensemble lies from the fit."""
+    return _student(logs, len(deviations)) * np.sqrt(np.mean(deviations**2, axis=0) * logs / (logs - 1))
+
+
+def _student(logs: int, members: int) -> float:
+    return stdtrit(min(logs - 1, members), (1 + CONFIDENCE) / 2)
 
 
 def _follow(problem: Problem, point: np.ndarray, index: int, distance: float) -> np.ndarray:

@@ -1,0 +1,109 @@
+"""The user's MJCF with the closest actuators of MuJoCo's own: `position`, with friction, armature and delay."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from servowarp.actuators.builtin.bam import Bam
+from servowarp.actuators.builtin.pd import PD
+from servowarp.actuators.groups import compile_spec
+from servowarp.actuators.mjcf.joints import convert_to_motors, motor_of, read_joints
+from servowarp.actuators.pipeline import whole_steps
+from servowarp.errors import ServowarpError
+from servowarp.identification.robot.families import PDFamily
+from servowarp.identification.robot.playback import Obstacles
+from servowarp.identification.robot.scoring import Motion, simulate
+from servowarp.identification.robot.search import RobotProblem, refine
+from servowarp.identification.robot.space import RobotSpace
+from servowarp.identification.robot.unknowns import find_unknowns
+from servowarp.identification.search.descent import descend
+from servowarp.logs import Log
+from servowarp.ranges import as_range
+from servowarp.sim.config import SimConfig
+from servowarp.sim.scene import Scene
+
+
+def closest_drives(setup: SimConfig, problem: RobotProblem, point: np.ndarray) -> dict[str, PD]:
+    """A PD for each joint of the fitted setup. One that stands for a servo keeps its stiffness and stall torque, and
+    has the rest fitted to the logs again.
+    """
+    model, unknowns = Scene.of(setup).model, problem.space.unknowns
+    joints, timestep = {joint.name: joint for joint in read_joints(model)}, problem.rollout.timestep
+    drives, servos, families = {}, set(), []
+    for group in setup.groups:
+        for name in (group.joints or ()) if isinstance(group, Bam | PD) else ():
+            drives[name] = drive = _linear_part(group, setup) if isinstance(group, Bam) else group
+            servos |= {name} if isinstance(group, Bam) else set()
+            family = PDFamily(drive.kp or joints[name].kp or 0.0, model.opt.integrator != 0, timestep)
+            family.name = f"pd {name}"
+            family.add(drive, drive.override(joints[name]), drive.armature or 0.0)
+            families.append(family)
+    fitted = {slot.owner for slot in unknowns.slots if slot.family}
+    if fitted & servos:
+        sizes = problem.space.load_values(point[None])[0]
+        loads = [replace(unknowns.slots[index], rest=size) for index, size in zip(unknowns.loads, sizes, strict=True)]
+        space = RobotSpace.keeping(find_unknowns(families, unknowns.joints, sorted(fitted), loads))
+        native = replace(problem, space=space)
+        found = refine(native, descend(native, space.nearest(space.resting), tolerance=0.003, stalls=2)[0])
+        for name, (family, values) in space.by_joint(found[None]).items():
+            if name in servos:
+                drives[name] = family.config(name, {key: each[0] for key, each in values.items()})  # type: ignore[assignment]
+    return drives
+
+
+def _linear_part(group: Bam, setup: SimConfig) -> PD:
+    servo, kp = group.load()
+    voltage = setup.battery.open_circuit(servo.firmware.voltage).middle if setup.battery else servo.firmware.voltage
+    # Back-EMF goes on acting while the PWM is saturated, and a current drive's velocity loop does not.
+    kv = servo.motor_damping(kp) * (servo.firmware.control == "current")
+    return PD(
+        kp=servo.stiffness(kp, voltage),
+        kv=kv,
+        torque_limit=servo.stall_torque(voltage),
+        armature=servo.armature,
+        damping=servo.friction_viscous + servo.motor_damping(kp) - kv,
+        frictionloss=servo.friction_base,
+        delay=servo.command_delay if group.delay is None else group.delay,
+    )
+
+
+def native_mjcf(setup: SimConfig, drives: dict[str, PD]) -> str:
+    """One file, with the setup's zeros and masses. It reads its assets from where the original does."""
+    spec = setup.load_spec()
+    spec.option.timestep = setup.timestep or spec.option.timestep
+    if setup.integrator:
+        spec.option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{setup.integrator.upper()}")
+    model = compile_spec(spec)
+    joints = {joint.name: drives[joint.name].override(joint) for joint in read_joints(model) if joint.name in drives}
+    convert_to_motors(spec, model, list(joints))
+    for name, joint in joints.items():
+        drive, actuator = drives[name], motor_of(spec, name)
+        drive.set_joint_terms(spec, name)
+        actuator.set_to_position(kp=joint.kp, kv=joint.kv)
+        for kind, ends in (("ctrl", joint.target_range), ("force", joint.force_range)):
+            if np.isfinite(ends).all():
+                setattr(actuator, f"{kind}limited", mujoco.mjtLimited.mjLIMITED_TRUE)
+                setattr(actuator, f"{kind}range", ends)
+        delay = joint.delay if drive.delay is None else as_range(drive.delay).middle
+        if lag := whole_steps(delay, spec.option.timestep):
+            actuator.delay, actuator.nsample = lag * spec.option.timestep, lag + 1
+    folder = Path(spec.modelfiledir)
+    spec.meshdir, spec.texturedir = (str((folder / own).resolve()) for own in (spec.meshdir, spec.texturedir))
+    compile_spec(spec)
+    try:
+        return spec.to_xml()
+    except ValueError as error:
+        raise ServowarpError(f"MuJoCo cannot write the model: {' '.join(str(error).split())}") from None
+
+
+def play_mjcf(mjcf: str, setup: SimConfig, logs: Sequence[Log], obstacles: Obstacles) -> Motion:
+    """From the text alone, with MuJoCo's own actuators and none of ours."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "native.xml")
+        path.write_text(mjcf, encoding="utf-8")
+        shared = {key: getattr(setup, key) for key in ("keyframe", "engine", "threads")}
+        return simulate(SimConfig(robot=path, actuator=(), **shared), logs, obstacles)

@@ -1,0 +1,131 @@
+"""Errors of predicted motion against a robot's logs, and the baselines that any simulation should beat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from servowarp.actuators.mjcf.joints import read_joints
+from servowarp.errors import ServowarpError
+from servowarp.identification.robot.episodes import Episodes
+from servowarp.identification.robot.playback import Obstacles, Player
+from servowarp.logs import Log
+from servowarp.sim.config import SimConfig
+from servowarp.sim.scene import Scene
+
+Motion = list[np.ndarray]
+"""For each log, (samples, joints) in rad."""
+
+_DELAYS = np.arange(0, 0.5, 0.005)  # s that the delayed target may take
+
+
+class Scorer:
+    """A joint is scored in the episodes where it is told to move, and the whole is the mean over such joints.
+
+    One that never is gets errors of its own over all episodes, and counts in the whole only if no joint moves.
+    """
+
+    def __init__(self, episodes: Episodes) -> None:
+        self.episodes, moving = episodes, episodes.moving
+        self.moves = moving.any(axis=0)
+        self.scored = np.where(self.moves, moving, episodes.logged & episodes.wanted)
+        self.counted = self.moves if self.moves.any() else episodes.wanted
+
+    def residuals(self, motion: Sequence[np.ndarray], joint: int, among: np.ndarray | bool = True) -> np.ndarray:
+        """Predicted minus measured over a joint's readings in some logs. `motion` may have an axis of worlds."""
+        rows = [np.zeros((0, *motion[0].shape[1:-1]))]
+        for index in np.flatnonzero(self.scored[:, joint] & among):
+            measured = self.episodes.logs[index].position[:, joint]
+            rows.append((motion[index][..., joint].T - measured).T[np.isfinite(measured)])
+        return np.concatenate(rows)
+
+    def errors(self, motion: Motion | None, parts: dict[str, np.ndarray]) -> dict[str, Any]:
+        """For each prefix in `parts`, the errors on those logs: in all, and under `joints`. Unknown ones are NaN."""
+        wanted = {name: column for column, name in enumerate(self.episodes.joints) if self.episodes.wanted[column]}
+        found: dict[str, Any] = {"joints": {name: {} for name in wanted}}
+        for prefix, among in parts.items():
+            counted = []
+            for name, column in wanted.items():
+                residuals = self.residuals(motion, column, among) if motion else np.zeros(0)
+                residuals = residuals if len(residuals) else np.array([np.nan])
+                found["joints"][name] |= {
+                    f"{prefix}mae_rad": np.abs(residuals).mean(),
+                    f"{prefix}rms_rad": np.sqrt(np.mean(residuals**2)),
+                    f"{prefix}bias_rad": residuals.mean(),
+                }
+                counted += [np.abs(residuals).mean()] * bool(self.counted[column] and np.isfinite(residuals[0]))
+            found[f"{prefix}mae_rad"] = np.mean(counted) if counted else np.nan
+        return found
+
+    def best_delay(self, among: np.ndarray) -> float:
+        """s by which to delay the target, so that it is nearest to the positions in these logs."""
+        totals, counts = np.zeros((len(_DELAYS), len(self.counted))), np.zeros(len(self.counted))
+        for index, joint in np.argwhere(self.scored & self.counted & among[:, None]):
+            log = self.episodes.logs[index]
+            known = np.isfinite(log.position[:, joint])
+            predicted = _delayed(log, joint, log.time[known] - _DELAYS[:, None])
+            totals[:, joint] += np.abs(predicted - log.position[known, joint]).sum(axis=1)
+            counts[joint] += known.sum()
+        return float(_DELAYS[(totals / np.maximum(counts, 1)).sum(axis=1).argmin()])
+
+
+def _delayed(log: Log, joint: int, times: np.ndarray) -> np.ndarray:
+    return np.interp(times, log.time, log.target[:, joint], left=log.position[0, joint])
+
+
+def delayed_targets(logs: Sequence[Log], delay: float) -> Motion:
+    return [np.stack([_delayed(log, j, log.time - delay) for j in range(len(log.joints))], axis=1) for log in logs]
+
+
+def simulate(setup: SimConfig, logs: Sequence[Log], obstacles: Obstacles, gains: np.ndarray | None = None) -> Motion:
+    played = Player(setup, logs, obstacles).play(gains=gains)
+    if not played.sound.all():
+        raise ServowarpError("the simulation diverged or ran out of room for contacts; try a smaller --timestep")
+    return [positions[:, 0] for positions in played.positions]
+
+
+def xml_setup(setup: SimConfig, joints: Sequence[str]) -> SimConfig:
+    """The robot as its file has it, under its own position actuators."""
+    plain = setup.replace(actuator=(), battery=None, randomize=(), zeros={}, mass_scale=1.0, payload={})
+    for joint in read_joints(Scene.of(plain).model):
+        if joint.name in joints and joint.kp is None:
+            raise ServowarpError(f"the XML has no position actuator on {joint.name}")
+    return plain
+
+
+class Baselines:
+    """The motion under each baseline, or why it has none."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        fitted: np.ndarray,
+        setup: SimConfig,
+        obstacles: Obstacles,
+        gains: np.ndarray | None = None,
+    ) -> None:
+        """The delay is chosen on the `fitted` logs."""
+        self._scorer, self._obstacles, self._gains, logs = scorer, obstacles, gains, scorer.episodes.logs
+        self._delay, self._reasons = scorer.best_delay(fitted), dict[str, str]()
+        self.motions: dict[str, Motion | None] = {
+            "target": [log.target for log in logs],
+            "delayed_target": delayed_targets(logs, self._delay),
+        }
+        try:
+            self.motions["xml"] = simulate(xml_setup(setup, logs[0].joints), logs, obstacles)
+        except ServowarpError as error:
+            self.motions["xml"], self._reasons["xml"] = None, str(error)
+
+    def add_unfitted(self, setup: SimConfig) -> None:
+        try:
+            self.motions["unfitted"] = simulate(setup, self._scorer.episodes.logs, self._obstacles, self._gains)
+        except ServowarpError as error:
+            self.motions["unfitted"], self._reasons["unfitted"] = None, str(error)
+
+    def errors(self, parts: dict[str, np.ndarray]) -> dict[str, Any]:
+        found = {name: self._scorer.errors(motion, parts) for name, motion in self.motions.items()}
+        found["delayed_target"]["delay_s"] = self._delay
+        return {
+            name: own | ({"missing": self._reasons[name]} if not self.motions[name] else {})
+            for name, own in found.items()
+        }

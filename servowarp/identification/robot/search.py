@@ -1,0 +1,97 @@
+"""The search for a robot's parameters: joint by joint in SIMD lanes, and then in `Sim`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from servowarp.identification.robot.selection import CrossValidation
+from servowarp.identification.robot.space import RobotSpace
+from servowarp.identification.rollouts.base import Rollout
+from servowarp.identification.rollouts.one_dof import OneDofRollout
+from servowarp.identification.search.descent import descend
+from servowarp.identification.search.problem import Problem
+from servowarp.identification.search.uncertainty import LOOSE, Sensitivity
+
+RobotProblem = Problem[RobotSpace]
+
+MIN_FOLDS = 4  # with fewer, a steady gain cannot be told from luck
+_SCOUT_TRACKS = 8  # for each joint
+_DRAWS, _STARTS = 64, 3
+_MOST_ROUNDS = 5
+_MOST_POLISHES = 4
+_WORTH_POLISHING = 0.01  # the share of the error that a round in Sim must gain to earn another
+
+
+def fit_shared(problem: RobotProblem, seed: int) -> np.ndarray:
+    """From the start and from the best of some draws on a few episodes; then on all."""
+    space, random, scored = problem.space, np.random.default_rng(seed), problem.rollout.scored
+    order = random.permutation(len(scored))
+    few = order[(scored[order] & (np.cumsum(scored[order], axis=0) <= _SCOUT_TRACKS)).any(axis=1)]
+    scout, draws = problem.on_logs(np.sort(few)), space.draw(random, _DRAWS)
+    starts = [space.nearest(space.resting), *draws[np.argsort(scout.errors(draws))[:_STARTS]]]
+    found = [descend(scout, start, tolerance=0.005, stalls=3) for start in starts]
+    # Of fits that are as good, the one from the start: it has moved least along what the logs cannot see.
+    point, error = min(found, key=lambda fit: fit[1])
+    return descend(problem, found[0][0] if found[0][1] < 1.01 * error else point, tolerance=0.002, stalls=2)[0]
+
+
+def load_deviations(problem: RobotProblem, point: np.ndarray) -> dict[str, float]:
+    """How well the motion shows each zero and mass, with all of them free: standard deviations in coordinates."""
+    unknowns = problem.space.unknowns
+    loads = [name for name, held in unknowns.options.items() if held[0] in unknowns.loads]
+    space = RobotSpace.keeping(unknowns, [*problem.space.options, *loads])
+    if not loads:
+        return {}
+    sensitivity = Sensitivity.at(replace(problem, space=space), space.nearest(problem.space.in_slots(point)))
+    return {name: float(size) for name, size in zip(space.free, sensitivity.deviations, strict=True) if name in loads}
+
+
+def fit_options(
+    problem: RobotProblem, point: np.ndarray, deviations: dict[str, float]
+) -> tuple[RobotProblem, np.ndarray]:
+    """Choose options by cross-validation and fit them, until the choice stays the same."""
+    unknowns = problem.space.unknowns
+    offered = [name for name in unknowns.options if name not in unknowns.always and deviations.get(name, 0) < LOOSE]
+    tried: list[set[str]] = [set()]
+    for _ in range(_MOST_ROUNDS if offered and len(problem.rollout.logs) >= MIN_FOLDS else 0):
+        kept = CrossValidation(problem, point).choose(tried[-1], offered)
+        if kept in tried:
+            break
+        tried.append(kept)
+        space = RobotSpace.keeping(unknowns, kept)
+        start, problem = space.nearest(problem.space.in_slots(point)), replace(problem, space=space)
+        point, _ = descend(problem, start, tolerance=0.002, stalls=2, span=0.08)
+    return problem, point
+
+
+def polish(problem: RobotProblem, exact: Rollout, point: np.ndarray) -> tuple[RobotProblem, np.ndarray]:
+    """Descend on Sim's residuals with the fast rollout's slopes, and let Sim choose how far to go.
+
+    It returns a problem whose residuals at the point are Sim's.
+    """
+    space, fast, timestep = problem.space, problem.rollout, problem.rollout.timestep
+    assert isinstance(fast, OneDofRollout)
+    trials, least = np.array([refine(problem, point)]), np.inf
+    for rounds_left in reversed(range(_MOST_POLISHES)):
+        residuals = exact.residuals(space.candidates(trials))
+        errors = (np.abs(residuals) * problem.weights[:, None]).sum(axis=0, dtype=float)
+        best, to_beat = int(errors.argmin()), least * (1 - _WORTH_POLISHING)
+        if errors[best] < least:
+            point, least = trials[best], errors[best]
+            offsets = residuals[:, best] - fast.residuals(space.candidates(point[None]))[:, 0]
+            problem = replace(problem, rollout=fast.shifted(offsets))
+        if least >= to_beat or not rounds_left:
+            break
+        aim = refine(problem, point)
+        trials = np.array([aim, space.with_whole_delays((point + aim) / 2, timestep)])
+    return problem, point
+
+
+def refine(problem: RobotProblem, point: np.ndarray) -> np.ndarray:
+    """A last descent, which ends with delays of whole steps."""
+    space = problem.space
+    point, _ = descend(problem, point, tolerance=0.001, stalls=2, span=0.04)
+    point = space.with_whole_delays(point, problem.rollout.timestep)
+    return descend(replace(problem, held=space.axes_of("command_delay")), point, tolerance=0.001, stalls=1, span=0.03)[
+        0
+    ]
