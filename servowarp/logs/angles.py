@@ -38,7 +38,15 @@ def find_dropouts(position: np.ndarray, target: np.ndarray, period: float) -> np
     rest = position[~lost]
     windows = sliding_window_view(np.pad(rest, LONGEST_SPIKE, mode="reflect"), 2 * LONGEST_SPIKE + 1)
     lost[~lost] = np.abs(_within_half_a_turn(rest - np.median(windows, axis=1))) > reach
+    if _sets_off(position[: 2 * LONGEST_SPIKE + 1], target[LONGEST_SPIKE]):
+        lost[:LONGEST_SPIKE] = False
     return lost
+
+
+def _sets_off(position: np.ndarray, target: float) -> bool:
+    """Whether the first readings race to the target. Wrong ones would come right in a single step."""
+    *_, second, largest = np.sort(np.diff(position) * np.sign(target - position[0]))
+    return bool(0 < largest < 4 * second and abs(position[-1] - position[0]) > largest)
 
 
 def unwrap(position: np.ndarray, target: np.ndarray, enabled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,8 @@ from servowarp.logs.options import LogOptions
 from servowarp.logs.runs import label_of
 from servowarp.logs.table import Table
 
+OPENING_JUMP = 0.1  # rad, which is more than a servo sags
+
 
 def clean(run: Table, name: str, options: LogOptions, usual_voltage: float | None, joints: Sequence[str] | None) -> Log:
     """`joints` are a robot's, or None on a bench."""
@@ -33,6 +35,7 @@ def clean(run: Table, name: str, options: LogOptions, usual_voltage: float | Non
         enabled=motion.enabled,
         current=_current(run, motion, logged, remarks),
         between_targets=options.between_targets,
+        scales={joint: run.scales[joint, "position"] for joint in logged if joint},
         episode=int(number) if number.is_integer() else None,
         trajectory=labels.get("trajectory", Log.trajectory),
         servo=labels.get("servo"),
@@ -79,6 +82,8 @@ def _as_bench(
 
 def _as_robot(log: Log, run: Table, options: LogOptions, remarks: list[str]) -> tuple[Log, float | None]:
     """The log with its gains, and the stated supply. A robot's log needs none, so a bad one is only a remark."""
+    if ((np.abs(log.target[:2] - log.position[0]) > OPENING_JUMP) & log.enabled[:2]).any():
+        remarks.append("it opens with a jump of the target, which was kept")
     figures: dict[str, float | None] = {}
     for role in ("kp", "velocity_gain", "voltage"):
         try:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from servowarp.errors import ServowarpError, suggest
 from servowarp.logs import names
 from servowarp.logs.options import ColumnOptions
-from servowarp.logs.table import TIME, Key, NotALog
+from servowarp.logs.table import ANGLES, TIME, Key, NotALog
 
-ANGLES = ("position", "target")
 JOINT_ROLES = (*ANGLES, "enabled", "volts", "current")
 ROW_JOINT: Key = ("", "joint")
 # LeRobot's words, and a joint's bare name.
@@ -33,12 +32,16 @@ class Recogniser:
 
     def __init__(self, options: ColumnOptions, joints: Sequence[str] | None) -> None:
         self.joints = joints
-        owners = ["", *(joints or ())]
+        self.logged_as = {joint: options.joint_names.get(joint, joint) for joint in joints or ()}
+        owners = ["", *self.logged_as]
         valid = [TIME, ("", "run"), *itertools.product(owners, JOINT_ROLES), *([ROW_JOINT] if joints else [])]
         self._chosen = dict(zip(_keys("--column", options.columns, valid), options.columns.values(), strict=True))
-        _keys("--flip", options.flip or (), itertools.product(owners, ANGLES))
+        _keys(
+            "--flip", options.flip or (), [*itertools.product(owners, ANGLES), *((joint, "") for joint in owners[1:])]
+        )
         # Longest first, so that `left_hip_yaw_target` is not taken for `hip_yaw`.
-        self._spellings = sorted(((names.words(joint), joint) for joint in joints or ()), key=lambda s: -len(s[0]))
+        spellings = ((names.words(name), joint) for joint, name in self.logged_as.items())
+        self._spellings = sorted(spellings, key=lambda each: -len(each[0]))
         self._seen: dict[str, tuple[Key, str | None] | None] = {}
 
     def recognise(self, name: str) -> tuple[Key, str | None] | None:
@@ -126,7 +129,8 @@ def _of_robot(columns: dict[Key, Column], joints: Sequence[str], listed: str) ->
     if not logged:
         raise NotALog(
             f"no column belongs to a joint of the robot; expected names such as {joints[0]}_target and "
-            f"{joints[0]}_position, or --column {joints[0]}.target=NAME. Is --robot right? ({listed})"
+            f"{joints[0]}_position, --joint-name {joints[0]}=NAME or --column {joints[0]}.target=NAME. "
+            f"Is --robot right? ({listed})"
         )
     for joint, role in itertools.product(logged, ANGLES):
         if (joint, role) not in columns:

@@ -7,6 +7,8 @@ import numpy as np
 
 GRAVITY = 9.80665  # m/s²
 BENCH_JOINT = "arm"
+NORMALISED = "-100..100"  # LeRobot's unit over a joint's calibrated range
+PERCENT = "0..100"  # and over a gripper's, from closed
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,20 @@ class Pendulum:
     def inertia(self) -> float:
         """kg·m², without the servo's armature."""
         return (self.mass + self.arm_mass / 3) * self.length**2
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a joint's readings became angles: degrees = (reading - zero) · degrees_per_unit."""
+
+    unit: str
+    """Such as `-100..100`, `0..100`, `deg`, `rad` or `ticks`."""
+    degrees_per_unit: float
+    """Negative if the joint is flipped."""
+    zero: float
+    """The reading at the model's zero."""
+    source: str
+    """How it is known, in a few words."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +71,8 @@ class Log:
     """V. A bench log always has it."""
     pendulum: Pendulum | None = None
 
+    scales: dict[str, Scale] = field(default_factory=dict)
+    """Of each joint's position, in a robot's log that was read from a file."""
     episode: int | None = None
     trajectory: str = "unnamed"
     servo: str | None = None

@@ -8,12 +8,13 @@ import numpy as np
 
 from servowarp.errors import ServowarpError
 from servowarp.logs import angles, timeline, units
-from servowarp.logs.columns import ANGLES, spell
+from servowarp.logs.columns import spell
 from servowarp.logs.options import ColumnOptions
-from servowarp.logs.table import TIME, Key, NotALog, Table
+from servowarp.logs.table import ANGLES, TIME, Key, NotALog, Table
 from servowarp.logs.timeline import MIN_SAMPLES
 
 MAX_DURATION = 600.0  # s
+MAX_ROBOT_DURATION = 4 * 3600.0  # s
 LONG_GAP = 0.1  # s
 SETTLING = 0.5  # s that are not scored after a long gap, whose commands are unknown
 
@@ -33,34 +34,39 @@ class Motion:
 
 def read_motion(run: Table, joints: Sequence[str], options: ColumnOptions, remarks: list[str]) -> Motion:
     """`joints` are those that the run has columns for. A bench's is the empty name."""
-    rows = len(run.series[TIME].values)
-    if rows < MIN_SAMPLES:
-        raise NotALog(f"too short: it has {rows} rows, and a run needs at least {MIN_SAMPLES}")
+    rows = require_rows(run)
     _require_enough(np.isfinite(run.series[TIME].values).sum(), rows, "have a time that is a number or an ISO date")
     columns = {key: series.values for key, series in run.series.items() if key != TIME}
     for key in ((joint, role) for joint in joints for role in ANGLES):
         readable, written = np.isfinite(columns[key]).sum(), (~np.isnan(columns[key])).sum()
         if readable < max(MIN_SAMPLES if key[1] == "position" else 1, written / 3):
             raise NotALog(f"too short or damaged: {units.describe(key)} is a number in only {readable} of {rows} rows")
-        columns[key] = units.radians(run, key, options, remarks)
+    for key, scale in (run.scales or units.bench_scales(run, options, remarks)).items():
+        columns[key] = units.radians(columns[key], scale)
 
     masked: Counter[str] = Counter()
     time = units.seconds(run, ~np.isnan(columns[joints[0], "position"]), options)
     time, columns = timeline.align(time, columns, masked)
     _require_enough(len(time), len(time) + masked.total(), "have a usable time")
-    cleaned = [_clean_joint(joint, time, columns, options, masked, remarks) for joint in joints]
+    cleaned = [_clean_joint(joint, time, columns, joint in run.bounded, options, masked, remarks) for joint in joints]
     *arrays, periods = zip(*cleaned, strict=True)
     target, position, enabled = (np.stack(each, axis=1) for each in arrays)
 
     start = _start(position, masked)
     others = {key: values[start:] for key, values in columns.items() if key[1] not in (*ANGLES, "enabled")}
     motion = Motion(time[start:] - time[start], target[start:], position[start:], enabled[start:], others, masked)
-    if motion.time[-1] > MAX_DURATION:
-        raise ServowarpError(
-            f"it lasts {motion.time[-1]:.4g} s, over the limit of {MAX_DURATION:g} s; cut it into runs"
-        )
+    limit = MAX_ROBOT_DURATION if joints[0] else MAX_DURATION
+    if motion.time[-1] > limit:
+        raise ServowarpError(f"it lasts {motion.time[-1]:.4g} s, over the limit of {limit:g} s; cut it into runs")
     _mask_after_gaps(motion, max(periods), options, remarks)
     return motion
+
+
+def require_rows(run: Table) -> int:
+    rows = len(run.series[TIME].values)
+    if rows < MIN_SAMPLES:
+        raise NotALog(f"too short: it has {rows} rows, and a run needs at least {MIN_SAMPLES}")
+    return rows
 
 
 def _require_enough(good: int, count: int, what: str) -> None:
@@ -72,6 +78,7 @@ def _clean_joint(
     joint: str,
     time: np.ndarray,
     columns: dict[Key, np.ndarray],
+    is_bounded: bool,
     options: ColumnOptions,
     masked: Counter[str],
     remarks: list[str],
@@ -99,7 +106,7 @@ def _clean_joint(
     _require_enough(len(read) - len(dropouts), count, usable)
 
     as_written = position, target
-    position, target = angles.unwrap(position, target, enabled)
+    position, target = as_written if is_bounded else angles.unwrap(position, target, enabled)
     if (np.abs(np.subtract(as_written, (position, target))) > 1).any():
         remarks.append(f"the angles {f'of {joint!r} ' if joint else ''}wrap round a full turn, and were unwrapped")
     target = _fill_targets(time, target, position, options)

@@ -1,27 +1,74 @@
 """The options that say how to read a log."""
 
-from typing import Literal
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from servowarp.errors import ServowarpError, suggest
+from servowarp.logs.log import NORMALISED, PERCENT
 from servowarp.settings import Names, NonNegative, Number, Positive, Settings
+
+AngleUnit = Literal["rad", "deg", "ticks", "-100..100", "0..100"]
+
+
+def _patterns(patterns: Sequence[str]) -> Sequence[str]:
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return patterns
 
 
 class ColumnOptions(Settings):
-    """What a file's columns mean. A unit applies where a column names none."""
+    """What a file's columns mean. A unit applies where a column names none. Joints go by the model's names."""
 
-    angle_unit: Literal["rad", "deg", "ticks"] | None = None
+    angle_unit: AngleUnit | None = None
+    angle_units: dict[str, AngleUnit] = Field(default_factory=dict)
+    """By joint, in place of `angle_unit`."""
+    calibration: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] | None = None
+    """LeRobot's calibration file of the follower."""
     ticks_per_turn: Positive | None = None
     zero: Number | None = None
     """The reading with a bench's arm hanging down, or at a robot model's zero, in the file's own unit."""
+    zeros: dict[str, Number] = Field(default_factory=dict)
+    """By joint, in place of `zero`."""
+    joint_names: dict[str, str] = Field(default_factory=dict)
+    """By joint: the log's name for it, or its place from 0 in a dataset without names."""
+    ignore_joints: Annotated[Names, AfterValidator(_patterns)] | None = None
+    """Whole-name patterns of the joints, the log's or the model's, that are not read."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     decimal: Literal[".", ","] | None = None
     columns: dict[str, str] = Field(default_factory=dict)
     """The file's name for a column that is not recognised, by role: `time`, `position`, `JOINT.target` and so on."""
     flip: Names | None = None
-    """Angles that count the other way round the zero: `position`, `target`, `JOINT.position` or `JOINT.target`."""
+    """Angles that count the other way round the zero: `JOINT`, `JOINT.position`, `position` and so on."""
     between_targets: Literal["hold", "interpolate"] = "hold"
     """Interpolate only a log that samples a faster stream of targets."""
+
+    def zero_of(self, joint: str) -> float | None:
+        return self.zeros.get(joint, self.zero)
+
+    def check_joints(self, joints: Sequence[str] | None) -> None:
+        """Refuse what does not apply to a robot with these joints, or to a bench if they are None."""
+        by_joint = {"--angle-unit": [*self.angle_units], "--zero": [*self.zeros], "--joint-name": [*self.joint_names]}
+        if joints is None:
+            of_robots = {f"{option} JOINT=...": value for option, value in by_joint.items()}
+            normalised = self.angle_unit in (NORMALISED, PERCENT)
+            others = {"--calibration": self.calibration, "--ignore-joint": self.ignore_joints}
+            for option, value in {**of_robots, **others, f"--angle-unit {self.angle_unit}": normalised}.items():
+                if value:
+                    raise ServowarpError(f"{option} is for the logs of a robot; give --robot MJCF, or leave it out")
+            return
+        for option, named in by_joint.items():
+            for joint in named:
+                if joint not in joints:
+                    raise ServowarpError(f"{option}: the model has no joint {joint!r}; {suggest(joint, joints)}")
+        if len(set(self.joint_names.values())) < len(self.joint_names):
+            raise ServowarpError("--joint-name: two joints are given the same name")
 
 
 class LogOptions(ColumnOptions):

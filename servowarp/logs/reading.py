@@ -1,23 +1,28 @@
 """From files and folders to logs."""
 
-import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from servowarp.errors import ServowarpError
 from servowarp.files import naming
+from servowarp.logs.by_hand import refuse_if_moved_by_hand
 from servowarp.logs.cleaning import clean
 from servowarp.logs.columns import Recogniser
 from servowarp.logs.formats import bam_json, csv
-from servowarp.logs.log import Log
+from servowarp.logs.gripper import mask_grasps
+from servowarp.logs.joint_names import is_ignored
+from servowarp.logs.log import PERCENT, Log
+from servowarp.logs.motion import require_rows
 from servowarp.logs.options import LogOptions
-from servowarp.logs.runs import label_of, split_runs
-from servowarp.logs.table import NotALog, Table
+from servowarp.logs.runs import label_runs, split_runs
+from servowarp.logs.scales import Ranges, set_scales
+from servowarp.logs.sources import TEXT_SUFFIXES, Source, list_sources
+from servowarp.logs.table import TIME, Dataset, NotALog, refuse_lfs_pointer, require_room
 from servowarp.logs.twins import Twins
 
-MAX_SAMPLES = 5_000_000
-_READERS = {".json": bam_json.read, ".csv": csv.read, ".tsv": csv.read, ".txt": csv.read}
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
@@ -27,85 +32,122 @@ def read_logs(
     usual_voltage: float | None = None,
     *,
     joints: Sequence[str] | None = None,
+    ranges: Ranges | None = None,
 ) -> tuple[list[Log], dict[str, str]]:
-    """A log for each run in some files or folders, and the reason for each file or run that was skipped.
+    """A log for each run in some files, datasets or folders, and the reason for each file or run that was skipped.
 
     Without `joints` they are bench logs. With a robot's joint names, each log holds those that its file has, in that
-    order, and an `episode`: the file's own number for the run, or else its place among all the runs, from 0.
+    order, their `scales`, and an `episode` that no other has: the file's own number for the run if those are unique,
+    or else its place among all the runs, from 0. `ranges` are the model's (low, high) by joint, in rad.
     """
-    if joints is not None and not joints:
-        raise ServowarpError("the robot has no actuated joint to read a log of")
     options = options or LogOptions()
-    recogniser, twins, places = Recogniser(options, joints), Twins(), itertools.count()
+    options.check_joints(joints)
+    if joints is not None and not (joints := [joint for joint in joints if not is_ignored(joint, options)]):
+        raise ServowarpError("the robot has no actuated joint to read a log of")
+    datasets, skipped = _read_datasets([Path(source) for source in sources], options, joints)
+    places = {name: place for place, name in enumerate(each.name + label for each in datasets for label in each.runs)}
+    if joints:
+        datasets = [dataset for dataset in datasets if _keep_driven_runs(dataset, skipped)]
+        set_scales(datasets, options, ranges or {})
+
     logs: list[Log] = []
-    named = [Path(source) for source in sources]
-    paths, skipped = _list_files(named)
-    names_clash = len({path.name for path in paths}) < len(paths)
-    samples = 0
-    for path in paths:
-        file_name = str(path) if names_clash else path.name
-        with naming(path):
-            try:
-                runs = split_runs(_read_tables(path, path in named, recogniser, options), joints)
-            except NotALog as error:
-                skipped[file_name] = str(error)
-                continue
-        for run, suffix in zip(runs, _suffixes(runs), strict=True):
-            name, place = file_name + suffix, next(places)
-            with naming(f"{path}{suffix}"):
-                try:
-                    log = clean(run, name, options, usual_voltage, joints)
-                except NotALog as error:
-                    skipped[name] = str(error)
-                    continue
-            if original := twins.original_of(log):
-                skipped[name] = f"the same samples as {original.name}, so it is counted once"
-                continue
-            logs.append(replace(log, episode=place) if joints and log.episode is None else log)
-            samples += len(log.time)
-        if samples > MAX_SAMPLES:
-            raise ServowarpError(f"the logs hold more than the limit of {MAX_SAMPLES:,} samples; use fewer")
+    twins = Twins()
+    for dataset in datasets:
+        cleaned = []
+        for label in list(dataset.runs):
+            name = dataset.name + label
+            with naming(f"{dataset.path}{label}"), _skipping(name, skipped):
+                log = clean(dataset.runs.pop(label), name, options, usual_voltage, joints)
+                if original := twins.original_of(log):
+                    raise NotALog(f"the same samples as {original.name}, so it is counted once")
+                cleaned.append(log)
+        logs += _without_grasps(cleaned, dataset)
     if not logs:
-        reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(skipped.items())[:10])
-        raise ServowarpError(f"no usable log in {', '.join(map(str, sources))}{reasons}")
-    return logs, skipped
+        raise ServowarpError(f"no usable log in {', '.join(map(str, sources)):.300}{_reasons(skipped)}")
+    return _numbered(logs, places) if joints else logs, skipped
 
 
-def _list_files(sources: Sequence[Path]) -> tuple[list[Path], dict[str, str]]:
-    """Each file once, and a reason for each repeat."""
-    paths: dict[Path, Path] = {}
-    repeats = {}
+@contextmanager
+def _skipping(name: str, skipped: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except NotALog as error:
+        skipped[name] = str(error)
+
+
+def _read_datasets(
+    named: Sequence[Path], options: LogOptions, joints: Sequence[str] | None
+) -> tuple[list[Dataset], dict[str, str]]:
+    recogniser, is_named = Recogniser(options, joints), set(named)
+    sources, skipped = list_sources(named, of_robot=bool(joints))
+    datasets, rows = [], 0
     for source in sources:
-        try:
-            source.stat()
-            inside = sorted(source.iterdir()) if source.is_dir() else [source]
-        except OSError as error:
-            raise ServowarpError(f"{source}: cannot be read ({error.strerror})") from None
-        for path in inside:
-            if path != source and path.name.startswith("."):
-                continue
-            if (resolved := path.resolve()) in paths:
-                repeats[f"{path}, again"] = f"the same file as {paths[resolved].name}, so it is counted once"
-            paths.setdefault(resolved, path)
-    return list(paths.values()), repeats
+        with naming(source.path), _skipping(source.name, skipped):
+            if source.parquet is None:
+                dataset = _read_text(source, source.path in is_named, recogniser, options)
+            elif joints:
+                from servowarp.logs.formats import lerobot  # only here, since it imports pyarrow
+
+                dataset = lerobot.read(source, recogniser, options, skipped)
+            else:
+                raise NotALog("a LeRobot dataset, which is the log of a robot and not of a bench; give --robot MJCF")
+            rows += sum(len(run.series[TIME].values) for run in dataset.runs.values())
+            datasets.append(dataset)
+        require_room(rows)
+    return datasets, skipped
 
 
-def _read_tables(path: Path, is_named: bool, recogniser: Recogniser, options: LogOptions) -> list[Table]:
+def _read_text(source: Source, is_named: bool, recogniser: Recogniser, options: LogOptions) -> Dataset:
     """A file that the user named is taken for CSV, whatever its suffix. One that was found in a folder is not."""
-    suffix = path.suffix.lower()
+    path, suffix = source.path, source.path.suffix.lower()
     if path.is_dir():
         raise NotALog("a folder; name it too, to read the logs in it")
     if suffix in _SPREADSHEETS:
         raise NotALog("a spreadsheet; save each sheet as CSV (File, Save As, CSV UTF-8) and give those files")
-    if not path.is_file() or not (suffix in _READERS or is_named):
-        raise NotALog(f"not a {', '.join(_READERS)} file")
-    return _READERS.get(suffix, csv.read)(path, recogniser, options)
+    if not path.is_file() or not (suffix in TEXT_SUFFIXES or is_named):
+        raise NotALog(f"not a {', '.join(TEXT_SUFFIXES)} file")
+    refuse_lfs_pointer(path)
+    tables = (bam_json if suffix == ".json" else csv).read(path, recogniser, options)
+    runs = split_runs(tables, recogniser.logged_as)
+    found = {joint for run in runs for joint, _ in run.angles()}
+    logged_as = {joint: name for joint, name in recogniser.logged_as.items() if joint in found}
+    return Dataset(path, source.name, label_runs(runs, "run") if len(runs) > 1 else {"": runs[0]}, logged_as)
 
 
-def _suffixes(runs: Sequence[Table]) -> list[str]:
-    """What tells the runs of one file apart: their own labels if those do, or else their order."""
-    if len(runs) == 1:
-        return [""]
-    labels = [label_of(run) for run in runs]
-    distinct = None not in labels and len(set(labels)) == len(labels)
-    return [f", run {label if distinct else index + 1}" for index, label in enumerate(labels)]
+def _keep_driven_runs(dataset: Dataset, skipped: dict[str, str]) -> bool:
+    """Skip the runs that no unit could make usable, before one is asked for. True if any is left."""
+    runs, dataset.runs = dataset.runs, {}
+    for label, run in runs.items():
+        with _skipping(dataset.name + label, skipped):
+            require_rows(run)
+            refuse_if_moved_by_hand(run, dataset)
+            dataset.runs[label] = run
+    return bool(dataset.runs)
+
+
+def _without_grasps(logs: list[Log], dataset: Dataset) -> list[Log]:
+    in_percent = {joint for log in logs for joint, scale in log.scales.items() if scale.unit == PERCENT}
+    for joint in dataset.logged_as:
+        if joint in in_percent or dataset.is_gripper(joint):
+            logs = mask_grasps(logs, joint)
+    return logs
+
+
+def _numbered(logs: list[Log], places: dict[str, int]) -> list[Log]:
+    own = {log.episode for log in logs} - {None}
+    if len(own) == len(logs):
+        return logs
+    remark = "the episodes have no unique numbers of their own, and were numbered by their place from 0"
+    remarks = (remark,) if len(places) > 1 else ()
+    return [replace(log, episode=places[log.name], remarks=log.remarks + remarks) for log in logs]
+
+
+def _reasons(skipped: dict[str, str]) -> str:
+    """A line for each cause, however many files have it."""
+    names = defaultdict(list)
+    for name, reason in skipped.items():
+        names[reason].append(name)
+    return "".join(
+        f"\n  {first}{f' and {len(others)} more' if others else ''}: {reason}"
+        for reason, (first, *others) in list(names.items())[:10]
+    )

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,20 +14,34 @@ from servowarp.logs.table import TIME, Series, Stated, Table
 _NUMBERING = ("episode", "run")
 
 
-def split_runs(tables: Sequence[Table], joints: Sequence[str] | None) -> list[Table]:
-    """A run ends where a figure or a label changes, and at a further header unless the clock runs on."""
+def split_runs(tables: Sequence[Table], logged_as: Mapping[str, str]) -> list[Table]:
+    """A run ends where a figure or a label changes, and at a further header unless the clock runs on.
+
+    `logged_as` is the file's name for each joint of a robot, and empty on a bench.
+    """
     runs: list[list[Table]] = []
+    by_stated: dict[frozenset, list[Table]] = {}
     from_columns: dict[str, Stated] = {}
     for table in tables:
-        for part in _cut(_without_moving_figures(table) if joints else table, from_columns):
+        for part in _cut(_without_moving_figures(table) if logged_as else table, from_columns):
+            stated = frozenset(part.stated.items())
+            same = by_stated.get(stated)
             # Rows that are sorted by joint come back to each run, once for every joint.
-            earlier = runs if part.row_joints is not None and len(tables) == 1 else runs[-1:]
-            same = [run for run in earlier if run[-1].stated == part.stated]
-            if same and (len(tables) == 1 or _runs_on(same[0][-1], part)):
-                same[0].append(part)
+            comes_back = part.row_joints is not None and len(tables) == 1
+            if same and (comes_back or (same is runs[-1] and (len(tables) == 1 or _runs_on(same[-1], part)))):
+                same.append(part)
             else:
                 runs.append([part])
-    return [_widen(_join(parts), joints or ()) for parts in runs]
+                by_stated[stated] = runs[-1]
+    return [_widen(_join(parts), logged_as) for parts in runs]
+
+
+def label_runs(runs: Sequence[Table], word: str) -> dict[str, Table]:
+    """By what tells them apart, such as `, run 3`: their own labels if those do, or else their order."""
+    labels = [label_of(run) for run in runs]
+    if None not in labels and len(set(labels)) == len(labels):
+        return {f", {word} {label}": run for label, run in zip(labels, runs, strict=True)}
+    return {f", run {place + 1}": run for place, run in enumerate(runs)}
 
 
 def label_of(run: Table) -> str | None:
@@ -114,12 +128,13 @@ def _join(parts: list[Table]) -> Table:
     return replace(first, series=series, row_joints=np.concatenate(row_joints) if row_joints else None)
 
 
-def _widen(run: Table, joints: Sequence[str]) -> Table:
+def _widen(run: Table, logged_as: Mapping[str, str]) -> Table:
     """Where each row is one joint's, give every joint its own columns, empty in the rows of the others."""
     if run.row_joints is None:
         return run
-    by_words = {tuple(names.words(joint)): joint for joint in joints}
-    owners = {name: name if name in joints else by_words.get(tuple(names.words(name))) for name in set(run.row_joints)}
+    joints = {name: joint for joint, name in logged_as.items()}
+    by_words = {tuple(names.words(name)): joint for name, joint in joints.items()}
+    owners = {name: joints.get(name) or by_words.get(tuple(names.words(name))) for name in set(run.row_joints)}
     strangers = sorted(name for name, joint in owners.items() if name and not joint)
     if not any(owners):
         raise ServowarpError("its joint column is empty; name the joint in every row")

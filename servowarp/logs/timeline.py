@@ -6,8 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from servowarp.errors import ServowarpError
-from servowarp.logs.columns import ANGLES
-from servowarp.logs.table import Key
+from servowarp.logs.table import ANGLES, Key
 
 MIN_SAMPLES = 20
 STRAY = 1.0  # s from its neighbours, beyond which a stamp is wrong and not merely late

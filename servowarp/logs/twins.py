@@ -1,6 +1,6 @@
 """The same run read twice: a copy under another name, or in another format."""
 
-from collections import defaultdict
+import itertools
 
 import numpy as np
 
@@ -13,17 +13,20 @@ TIME_TOLERANCE = 1e-3  # s
 
 class Twins:
     def __init__(self) -> None:
-        self._seen: dict[tuple, list[tuple[float, Log]]] = defaultdict(list)
+        self._seen: dict[tuple, list[Log]] = {}
 
     def original_of(self, log: Log) -> Log | None:
         """An earlier log with the same samples. If there is none, this one is remembered."""
         load = log.pendulum and f"{log.pendulum.mass * log.pendulum.length:.4g}"
-        alike = self._seen[log.joints, len(log.time), log.kp, load]
-        mean = float(log.target.mean())
-        for other_mean, other in alike:
-            if abs(mean - other_mean) <= ANGLE_TOLERANCE and _same_samples(log, other):
-                return other
-        alike.append((mean, log))
+        kind = (log.joints, len(log.time), log.kp, load)
+        # Logs are filed in a grid, so that thousands need not be compared in pairs. A copy is in a cell next door.
+        figures = (log.target.mean(), np.nanmean(log.position), np.nanmean(np.abs(log.position)))
+        cell = tuple(int(figure // ANGLE_TOLERANCE) for figure in figures)
+        for near in itertools.product(*((index - 1, index, index + 1) for index in cell)):
+            for other in self._seen.get((kind, near), ()):
+                if _same_samples(log, other):
+                    return other
+        self._seen.setdefault((kind, cell), []).append(log)
         return None
 
 

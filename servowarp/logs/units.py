@@ -1,18 +1,21 @@
 """A file's numbers in SI. What could be read two ways is refused, with the option that settles it."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from servowarp.errors import ServowarpError
-from servowarp.logs.columns import ANGLES
+from servowarp.logs.log import Scale
 from servowarp.logs.names import UNITS
 from servowarp.logs.options import ColumnOptions
-from servowarp.logs.table import TIME, Key, NotALog, Stated, Table
+from servowarp.logs.table import ANGLES, TIME, Key, NotALog, Stated, Table
 
 FASTEST_SAMPLING = 5e-5  # s
 SLOWEST_SAMPLING = 0.2  # s
 LARGEST_ANGLE = 1e3  # rad; more is a damaged cell
+TAKEN_AS_RADIANS = "angles name no unit and are within one turn, so they were read as radians"
+_HANGING = "with the arm hanging down (often 2048)"
 
 
 def in_si(role: str, stated: Stated) -> float:
@@ -43,36 +46,60 @@ def seconds(run: Table, has_position: np.ndarray, options: ColumnOptions) -> np.
     return (stamps - np.nanmin(stamps)) * UNITS["time"][unit]
 
 
-def radians(run: Table, key: Key, options: ColumnOptions, remarks: list[str]) -> np.ndarray:
-    """A position or a target, from `options.zero`, with NaN and infinity as in a `Series`."""
-    (joint, role), (values, named) = key, run.series[key]
-    if options.zero and len({run.series[joint, each].unit or options.angle_unit or "rad" for each in ANGLES}) > 1:
-        raise ServowarpError("--zero needs the position and the target in one unit")
-    unit = named or options.angle_unit
-    readable = np.isfinite(values)
-    if unit is None:
-        sizes = np.abs(values[readable])
-        if np.count_nonzero(sizes > math.tau + 0.005) > 0.1 * len(sizes):
-            raise ServowarpError(
-                f"{describe(key)} reaches {np.percentile(sizes, 90):.4g} and names no unit; "
-                "give --angle-unit rad, deg or ticks"
-            )
-        if not run.radians_expected:
-            remarks.append("angles name no unit and are within one turn, so they were read as radians")
+def exceeds_a_turn(values: np.ndarray) -> bool:
+    """Whether they are too large for radians, but for a few damaged cells."""
+    sizes = np.abs(values[np.isfinite(values)])
+    return bool(np.count_nonzero(sizes > math.tau + 0.005) > 0.1 * len(sizes))
 
-    angles = values - (options.zero or 0.0)
-    if unit == "ticks":
-        if options.ticks_per_turn is None or options.zero is None:
-            zero_is = "at the model's zero" if joint else "with the arm hanging down (often 2048)"
-            raise ServowarpError(
-                f"angles in ticks need --ticks-per-turn (often 4096) and --zero, the reading {zero_is}"
-            )
-        angles[readable] = _signed(values[readable], options.zero, options.ticks_per_turn)
-        angles *= math.tau / options.ticks_per_turn
+
+def is_flipped(key: Key, options: ColumnOptions) -> bool:
+    joint, role = key
+    return not {role, joint, f"{joint}.{role}"}.isdisjoint(options.flip or ())
+
+
+def plain_scale(key: Key, unit: str, source: str, options: ColumnOptions) -> Scale:
+    """For a unit that needs no calibration."""
+    joint, zero = key[0], options.zero_of(key[0])
+    if unit != "ticks":
+        degrees = math.degrees(UNITS["position"][unit])
+    elif options.ticks_per_turn is not None and zero is not None:
+        degrees = 360 / options.ticks_per_turn
     else:
-        angles *= UNITS["position"][unit or "rad"]
-    if {role, f"{joint}.{role}"} & set(options.flip or ()):
-        angles = -angles
+        zero_is = f"of {joint!r} at the model's zero, or else --calibration FILE" if joint else _HANGING
+        raise ServowarpError(f"angles in ticks need --ticks-per-turn (often 4096) and --zero, the reading {zero_is}")
+    return Scale(unit, -degrees if is_flipped(key, options) else degrees, zero or 0.0, source)
+
+
+def require_one_unit_for_a_zero(scales: Mapping[Key, Scale], options: ColumnOptions) -> None:
+    for joint, _ in scales:
+        if options.zero_of(joint) and len({scales[joint, role].unit for role in ANGLES}) > 1:
+            raise ServowarpError("--zero needs the position and the target in one unit")
+
+
+def bench_scales(run: Table, options: ColumnOptions, remarks: list[str]) -> dict[Key, Scale]:
+    scales = {}
+    for key in (("", role) for role in ANGLES):
+        values, named = run.series[key]
+        if not (named or options.angle_unit):
+            if exceeds_a_turn(values):
+                raise ServowarpError(
+                    f"{describe(key)} reaches {np.percentile(np.abs(values[np.isfinite(values)]), 90):.4g} "
+                    "and names no unit; give --angle-unit rad, deg or ticks"
+                )
+            if not run.radians_expected:
+                remarks.append(TAKEN_AS_RADIANS)
+        scales[key] = plain_scale(key, named or options.angle_unit or "rad", "the file or the options", options)
+    require_one_unit_for_a_zero(scales, options)
+    return scales
+
+
+def radians(values: np.ndarray, scale: Scale) -> np.ndarray:
+    """A position or a target, with NaN and infinity as in a `Series`."""
+    angles = values - scale.zero
+    if scale.unit == "ticks":
+        readable = np.isfinite(values)
+        angles[readable] = _signed(values[readable], scale.zero, round(360 / abs(scale.degrees_per_unit)))
+    angles *= math.radians(scale.degrees_per_unit)
     angles[np.abs(angles) > LARGEST_ANGLE] = np.inf
     return angles
 

@@ -1,1 +1,1 @@
-"""One module for each kind of file. Its `read(path, recogniser, options)` returns the file's `Table`s."""
+"""The kinds of file. `csv` and `bam_json` read one into `Table`s, and `lerobot` reads a dataset of many."""

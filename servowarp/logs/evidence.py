@@ -1,0 +1,108 @@
+"""What a joint's readings show of their unit. Only positions count: a target has the leader arm's tick."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from servowarp.logs.lattice import MIN_VALUES, Lattice, find_lattice
+from servowarp.logs.log import NORMALISED, PERCENT
+from servowarp.logs.table import Dataset
+
+LOWEST = {NORMALISED: -100.0, PERCENT: 0.0}  # both end at 100
+USUAL_TICKS_PER_TURN = 4096
+LEROBOT_DEGREE_TICK = 360 / 4095  # LeRobot divides by the last count, and not by the number of counts
+OLDER_DEGREE_TICK = 360 / 4096
+SHORTEST_SPAN = 128  # ticks in a calibrated range
+OVERRUN = 10.0  # by which LeRobot's older grippers may read outside 0..100
+
+
+@dataclass(frozen=True)
+class Evidence:
+    values: np.ndarray
+    """The joint's distinct readings, sorted."""
+    lattice: Lattice | None
+    ticks_per_turn: float
+
+    @property
+    def moves(self) -> bool:
+        return len(self.values) >= MIN_VALUES
+
+    def has_tick(self, tick: float) -> bool:
+        return self.lattice is not None and math.isclose(self.lattice.tick, tick, rel_tol=5e-5)
+
+    def lies_within(self, low: float, high: float) -> bool:
+        """But for a few glitches."""
+        return bool(np.count_nonzero((self.values < low) | (self.values > high)) <= 0.01 * len(self.values))
+
+    def span(self, unit: str) -> int | None:
+        """The ticks in the calibrated range, if the readings are whole ticks of one in this normalised unit."""
+        low, overrun = LOWEST[unit], OVERRUN if unit == PERCENT else 1e-3
+        if self.lattice is None or not self.lies_within(low - overrun, 100 + overrun):
+            return None
+        nearest = round((100 - low) / self.lattice.tick)
+        for span in (nearest, nearest - 1, nearest + 1):  # rounded readings blur the tick
+            is_possible = SHORTEST_SPAN <= span <= self.ticks_per_turn
+            if is_possible and replace(self.lattice, tick=(100 - low) / span, origin=low).fits(self.values):
+                return span
+        return None
+
+    def possible_spans(self, unit: str) -> np.ndarray:
+        """For a joint that hardly moves: every span of which its few readings are whole ticks."""
+        spans = np.arange(SHORTEST_SPAN, int(self.ticks_per_turn) + 1)
+        ticks = np.outer(spans, self.values - LOWEST[unit]) / (100 - LOWEST[unit])
+        return spans[(np.abs(ticks - ticks.round()) < 3e-4).all(axis=1)]
+
+    def units(self) -> set[str]:
+        """The units in which the readings are whole ticks of an encoder. Empty where they show none."""
+        if len(self.values) and (self.values == self.values.round()).all():
+            return set() if self.lies_within(-360, 360) else {"ticks"}
+        if self.lattice is None:
+            return set()
+        normalised = {unit for unit in LOWEST if self.span(unit)}
+        if self.has_tick(LEROBOT_DEGREE_TICK) or self.has_tick(OLDER_DEGREE_TICK):
+            return {"deg", *normalised}  # 360 / 4095 is also 200 / 2275
+        turns = {"deg": 360.0, "rad": math.tau}
+        return normalised or {unit for unit, turn in turns.items() if self._is_encoder(turn / self.lattice.tick)}
+
+    def _is_encoder(self, ticks_per_turn: float) -> bool:
+        """Of 10 to 18 bits. Drives that pack ±12.5 rad into 16 bits are 0.5% off such a count."""
+        counts = (self.ticks_per_turn, *(2**bits for bits in range(10, 19)))
+        return any(math.isclose(ticks_per_turn, count, rel_tol=0.01) for count in counts)
+
+
+def gather_evidence(datasets: Sequence[Dataset], ticks_per_turn: float | None) -> list[dict[str, Evidence]]:
+    """For each dataset and joint, from all its positions that name no unit.
+
+    A joint that shows no tick in one dataset takes the one that it shows over all datasets of the same kind of robot,
+    if its readings are whole ticks of that. Under another calibration they would not be.
+    """
+    readings = [_distinct_readings(dataset) for dataset in datasets]
+    pools: dict[Hashable, list[np.ndarray]] = defaultdict(list)
+    for dataset, by_joint in zip(datasets, readings, strict=True):
+        for joint, values in by_joint.items():
+            pools[dataset.robot_type, joint].append(values)
+    pooled = {key: np.unique(np.concatenate(pool)) for key, pool in pools.items() if len(pool) > 1}
+    shared = {key: find_lattice(values) for key, values in pooled.items()}
+
+    def evidence(values: np.ndarray, key: Hashable) -> Evidence:
+        lattice = find_lattice(values)
+        if lattice is None and (common := shared.get(key)) and len(values) and common.fits(values):
+            return Evidence(pooled[key], common, ticks_per_turn or USUAL_TICKS_PER_TURN)
+        return Evidence(values, lattice, ticks_per_turn or USUAL_TICKS_PER_TURN)
+
+    return [
+        {joint: evidence(values, (dataset.robot_type, joint)) for joint, values in by_joint.items()}
+        for dataset, by_joint in zip(datasets, readings, strict=True)
+    ]
+
+
+def _distinct_readings(dataset: Dataset) -> dict[str, np.ndarray]:
+    readings = {}
+    for joint in dataset.logged_as:
+        columns = [run.series[joint, "position"] for run in dataset.runs.values() if (joint, "position") in run.series]
+        values = np.unique(np.concatenate([np.empty(0), *(values for values, unit in columns if unit is None)]))
+        readings[joint] = values[np.isfinite(values)]
+    return readings
