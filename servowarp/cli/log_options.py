@@ -1,50 +1,80 @@
-"""The options that say how to read logs, shared by `fit` and `score`."""
+"""The options that say how to read logs, shared by `fit`, `score` and `probe replay`."""
 
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from servowarp.cli.options import given, pairs
 
-_OPTIONS: dict[str, tuple[Any, str, str]] = {
+_Table = dict[str, tuple[Any, str, str]]
+"""By option: its type, its metavar and its help."""
+
+_FIGURES: _Table = {
     "mass": (float, "KG", "The mass at the end of the arm, in place of the logs' own."),
     "length": (float, "M", "From the shaft to that mass, in place of the logs' own."),
     "arm_mass": (float, "KG", "The arm's own mass, in place of the logs' own."),
     "kp": (float, "GAIN", "The firmware's gain, in place of the logs' own."),
     "voltage": (float, "V", "The supply, in place of the logs' own."),
-    "angle_unit": (str, "rad|deg|ticks", "For angle columns that name no unit."),
+}
+_COLUMNS: _Table = {
+    "angle_unit": (list[str], "[JOINT=]UNIT", "rad, deg, ticks, -100..100 or 0..100, where none is named. May repeat."),
+    "calibration": (Path, "FILE", "LeRobot's calibration of the follower, in place of the ranges that the tick shows."),
     "ticks_per_turn": (float, "N", "Encoder ticks in one turn."),
-    "zero": (float, "READING", "What the log reads with the arm hanging down."),
+    "zero": (list[str], "[JOINT=]READING", "At the model's zero, or with a bench's arm hanging down. May repeat."),
+    "joint_name": (list[str], "JOINT=NAME", "The log's name for a joint of the model. May repeat."),
+    "ignore_joint": (list[str], "PATTERN", "Joints, of the log or of the model, that are not read. May repeat."),
     "time_unit": (str, "s|ms|us|ns", "For a time column that names no unit."),
     "decimal": (str, ".|,", "The decimal mark, where a file leaves it open."),
-    "column": (list[str], "ROLE=NAME", "A column for time, position, target, enabled or volts. May repeat."),
-    "flip": (list[str], "position|target", "An angle that counts the other way round. May repeat."),
+    "column": (list[str], "ROLE=NAME", "A column for time, position, target, JOINT.target and so on. May repeat."),
+    "flip": (list[str], "ANGLE", "What counts the other way: JOINT, JOINT.position, position or target. May repeat."),
     "between_targets": (str, "hold|interpolate", "Interpolate if the log samples faster commands.  [default: hold]"),
 }
 
 
-def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `reading` parameter by the options, and pass it those that were given."""
+def with_log_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Replace a command's `reading` parameter by the options, and pass it the keys of `LogOptions` that were given."""
+    return _with_options(command, _FIGURES | _COLUMNS)
 
+
+def with_column_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The same for `ColumnOptions`: without the load, the gain and the supply."""
+    return _with_options(command, _COLUMNS)
+
+
+def _keys(options: dict[str, Any]) -> dict[str, Any]:
+    for name in ("angle_unit", "zero"):  # a bare value is for all joints
+        items = options.pop(name) or []
+        options[name] = next((item for item in reversed(items) if "=" not in item), None)
+        options[f"{name}s"] = pairs(_flag(name), [item for item in items if "=" in item])
+    for name in ("column", "joint_name"):
+        options[f"{name}s"] = pairs(_flag(name), options.pop(name))
+    options["ignore_joints"] = options.pop("ignore_joint")
+    return given(**options)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _with_options(command: Callable[..., Any], table: _Table) -> Callable[..., Any]:
     @wraps(command)
-    def wrapped(**arguments: Any) -> None:
-        reading = given(**{name: arguments.pop(name) for name in _OPTIONS})
-        if "column" in reading:
-            reading["columns"] = pairs("--column", reading.pop("column"))
-        command(**arguments, reading=reading)
+    def wrapped(**arguments: Any) -> Any:
+        reading = _keys({name: arguments.pop(name) for name in table})
+        return command(**arguments, reading=reading)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "reading"]
     added = [
         inspect.Parameter(
             name,
-            inspect.Parameter.KEYWORD_ONLY,
+            own[-1].kind,  # so that a probe's shared options may follow
             default=None,
-            annotation=Annotated[kind | None, typer.Option("--" + name.replace("_", "-"), metavar=metavar, help=text)],
+            annotation=Annotated[kind | None, typer.Option(_flag(name), metavar=metavar, help=text)],
         )
-        for name, (kind, metavar, text) in _OPTIONS.items()
+        for name, (kind, metavar, text) in table.items()
     ]
     wrapped.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {each.name: each.annotation for each in own + added}
