@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+import typer
+from typer.testing import CliRunner
 
+from servowarp.cli.log_options import with_column_options
 from servowarp.errors import ServowarpError
+from servowarp.logs import LogOptions, Scale
 from tests.logs.files import assert_motion
 
 JOINTS = ["hip", "hip_yaw"]
@@ -105,3 +109,29 @@ def test_a_joint_with_the_opposite_sign_is_named_with_the_option(read):
         "give --flip hip_yaw.position"
     ]
     assert_motion(read(text, JOINTS, flip=["hip_yaw.position"]), TIME, POSITION, TARGET, atol=1e-7)
+
+
+@pytest.mark.parametrize("spelling", ["plain", "long"])
+def test_names_zeros_and_signs_are_set_for_each_joint(read, spelling):
+    options = {"joint_names": {"Pitch": "hip"}, "zero": 0.1, "zeros": {"Pitch": 0.3}, "flip": "Pitch"}
+    log = read(SPELLINGS[spelling][0], ["Pitch", "hip_yaw"], **options)
+    assert_motion(log, TIME, (POSITION - [0.3, 0.1]) * [-1, 1], (TARGET - [0.3, 0.1]) * [-1, 1], atol=1e-7)
+    assert log.scales["Pitch"] == Scale("rad", -np.degrees(1), 0.3, "assumed")
+
+
+def test_a_unit_in_a_name_is_a_scale_too(read):
+    assert read(SPELLINGS["spreadsheet"][0], JOINTS).scales["hip"] == Scale("deg", 1, 0, "the column's name")
+
+
+def test_the_command_line_gives_options_for_all_joints_and_for_each():
+    app, found = typer.Typer(), []
+
+    @app.command()
+    @with_column_options
+    def command(log: str, *, reading):
+        found.append(LogOptions(**reading))
+
+    line = "a --zero 2048 --zero hip=-7 --angle-unit -100..100 --angle-unit jaw=deg --joint-name hip=b --ignore-joint c"
+    assert CliRunner().invoke(app, line).exit_code == 0
+    by_joint = {"zeros": {"hip": -7}, "angle_units": {"jaw": "deg"}, "joint_names": {"hip": "b"}, "ignore_joints": "c"}
+    assert found == [LogOptions(zero=2048, angle_unit="-100..100", **by_joint)]
