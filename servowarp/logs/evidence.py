@@ -88,8 +88,9 @@ def gather_evidence(datasets: Sequence[Dataset], ticks_per_turn: float | None) -
     shared = {key: find_lattice(values) for key, values in pooled.items()}
 
     def evidence(values: np.ndarray, key: Hashable) -> Evidence:
-        lattice = find_lattice(values)
-        if lattice is None and (common := shared.get(key)) and len(values) and common.fits(values):
+        lattice, common = find_lattice(values), shared.get(key)
+        # A finer lattice than all datasets' together is only the last decimal that was written.
+        if common and len(values) and (lattice is None or lattice.tick < 0.9 * common.tick) and common.fits(values):
             return Evidence(pooled[key], common, ticks_per_turn or USUAL_TICKS_PER_TURN)
         return Evidence(values, lattice, ticks_per_turn or USUAL_TICKS_PER_TURN)
 

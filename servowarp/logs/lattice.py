@@ -47,8 +47,8 @@ def _rounding(values: np.ndarray, noise: float) -> float:
 
 
 def _search(values: np.ndarray, error: float) -> Lattice | None:
+    values = values[np.diff(values, prepend=-np.inf) > 2 * error]  # one tick may have been rounded in two ways
     gaps = np.sort(np.diff(values))
-    gaps = gaps[gaps > 2 * error]
     if len(gaps) < MIN_VALUES - 1:
         return None
     # A glitch makes the smallest gap less than a tick. A fast motion may never show two neighbouring ticks, but then

@@ -141,6 +141,11 @@ def test_glitches_do_not_hide_the_tick():
     assert find_lattice(values).tick == pytest.approx(0.07)
 
 
+def test_a_tick_that_was_rounded_in_several_ways_is_one_tick():
+    values = np.arange(-300, 300)[:, None] * 0.07 + np.random.default_rng(0).uniform(-2e-6, 2e-6, (600, 5))
+    assert find_lattice(np.unique(values)).tick == pytest.approx(0.07)
+
+
 def test_without_a_tick_a_given_unit_is_spread_over_the_models_range(tmp_path):
     pairs = episodes(smooth(normalised))
     log = read(write(tmp_path, pairs), angle_unit="-100..100")[0]
