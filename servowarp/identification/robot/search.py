@@ -52,15 +52,17 @@ def fit_options(
     """Choose options by cross-validation and fit them, until the choice stays the same."""
     unknowns = problem.space.unknowns
     offered = [name for name in unknowns.options if name not in unknowns.always and deviations.get(name, 0) < LOOSE]
-    tried: list[set[str]] = [set()]
-    for _ in range(_MOST_ROUNDS if offered and len(problem.rollout.logs) >= MIN_FOLDS else 0):
-        kept = CrossValidation(problem, point).choose(tried[-1], offered)
-        if kept in tried:
-            break
+    if not offered or len(problem.rollout.logs) < MIN_FOLDS:
+        return problem, point
+    # Joints begin wholly apart. Their parameters trade off, so that one departure alone may show no gain.
+    kept = {name for name in offered if unknowns.options[name][0] not in unknowns.loads}
+    tried: list[set[str]] = []
+    while kept not in tried and len(tried) < _MOST_ROUNDS:
         tried.append(kept)
         space = RobotSpace.keeping(unknowns, kept)
         start, problem = space.nearest(problem.space.in_slots(point)), replace(problem, space=space)
-        point, _ = descend(problem, start, tolerance=0.002, stalls=2, span=0.08)
+        point, _ = descend(problem, start, tolerance=0.001, stalls=3, span=0.1)
+        kept = CrossValidation(problem, point).choose(kept, offered)
     return problem, point
 
 

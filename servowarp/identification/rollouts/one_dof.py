@@ -21,7 +21,7 @@ from servowarp.runtime.threads import Launch
 
 MAX_STEPS = 20_000_000  # of the logs, whatever their joints
 STEPS_PER_THREAD = 3000  # of 16 candidates: less is not worth waking a thread for
-_STATE = ("position", "velocity", "external", "older_target", "bias", "coupling", "inertia", "errors")
+_STATE = ("position", "velocity", "external", "blend", "lateness", "older_target", "bias", "coupling", "inertia")
 
 
 @dataclass(frozen=True)
@@ -133,9 +133,9 @@ class OneDofRollout(Rollout):
     def _pack(self, lanes: int, keep_residuals: bool, fields: tuple[str, ...]) -> _Batch:
         device, tracks, joints = self.device, self._tracks.copy(), self.scored.shape[1]
         tracks["first_residual"] = self.edges[:-1]
-        rows = dict.fromkeys(_STATE, len(tracks)) | {"implicit_damping": joints, "factors": self._sources}
+        rows = dict.fromkeys((*_STATE, "errors"), len(tracks)) | {"implicit_damping": joints, "factors": self._sources}
         own = {name: wp.zeros((count, lanes), dtype=wp.float32, device=device) for name, count in rows.items()}
-        own["next_target"] = wp.empty((len(tracks), lanes), dtype=wp.int32, device=device)
+        own |= {name: wp.empty((len(tracks), lanes), dtype=wp.int32, device=device) for name in ("lag", "next_target")}
         own["residuals"] = wp.empty((len(self.weights), lanes * keep_residuals), dtype=wp.float32, device=device)
         parameters = Table(fields, (joints, lanes), wp.float32, device)
         lanes_each = 1 if simd.thread_per_item(device) else lanes

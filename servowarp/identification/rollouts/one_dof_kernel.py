@@ -97,6 +97,9 @@ class OneDofArrays(Struct):
     position: Floats
     velocity: Floats
     external: Floats
+    lag: Ints  # whole steps of delay. The rest is one of the next two
+    blend: Floats
+    lateness: Floats
     older_target: Floats
     next_target: Ints  # its place in `targets`. Working that out a step ahead keeps it in SIMD
     bias: Floats
@@ -130,7 +133,8 @@ def _add_source(on: OneDofArrays, track: int, lane: int, column: int, source: So
 
 @func
 def _residual(on: OneDofArrays, track: int, lane: int, sample: Sample) -> float:
-    return on.position[track, lane] - (1.0 - sample.fraction) * on.dt * on.velocity[track, lane] - sample.position
+    steps_back = 1.0 - sample.fraction + on.lateness[track, lane]
+    return on.position[track, lane] - steps_back * on.dt * on.velocity[track, lane] - sample.position
 
 
 @func
@@ -153,7 +157,13 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
     @func
     def start_joint(on: OneDofArrays, track: int, lane: int, about: Track) -> None:
         write_state(on.state, track, lane, law.start(read_state(on.state, track, lane), about.start_position))
-        lag = int(read_parameters(on.parameters, about.joint, lane).command_delay * (1.0 / on.dt))
+        # The search needs a delay that varies smoothly; a finished fit has whole steps, as Sim does. A bench blends
+        # two steps' targets. On a robot's coarser targets a rate limit undoes that, so its motion is read later.
+        delay = read_parameters(on.parameters, about.joint, lane).command_delay * (1.0 / on.dt)
+        lag = int(delay + wp.where(on_robot, 0.5, 0.0))
+        on.lag[track, lane] = lag
+        on.blend[track, lane] = wp.where(on_robot, 0.0, delay - float(lag))
+        on.lateness[track, lane] = wp.where(on_robot, delay - float(lag), 0.0)
         on.next_target[track, lane] = about.first_step - wp.min(lag, 1)
         on.older_target[track, lane] = about.start_position
         on.position[track, lane] = about.start_position
@@ -171,11 +181,8 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
         position = on.position[track, lane]
         velocity = on.velocity[track, lane]
 
-        # The search needs a delay that varies smoothly; a finished fit has whole steps, as Sim does.
-        delay = servo.command_delay * (1.0 / dt)
-        lag = int(delay)
         newer = on.targets[non_negative(on.next_target[track, lane])]
-        target = wp.lerp(newer, on.older_target[track, lane], delay - float(lag))
+        target = wp.lerp(newer, on.older_target[track, lane], on.blend[track, lane])
 
         previous, last_external = read_state(on.state, track, lane), on.external[track, lane]
         state, motor, _duty, _current, budget, saturated = law.step(
@@ -194,7 +201,7 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
         on.velocity[track, lane] = velocity
         on.external[track, lane] = external
         on.older_target[track, lane] = newer
-        on.next_target[track, lane] = wp.max(command.step + 1 - lag, command.earliest)
+        on.next_target[track, lane] = wp.max(command.step + 1 - on.lag[track, lane], command.earliest)
 
     step_joints = vectorised(OneDofArrays, step_joint, LANES, padded=True)
     add_source = vectorised(OneDofArrays, _add_source, LANES, padded=True)
