@@ -2,6 +2,9 @@
 
 from servowarp.identification.config import FitConfig, ScoreConfig
 from servowarp.identification.fitting import fit, score
+from servowarp.identification.robot.motions import MotionConfig
+from servowarp.identification.robot.motions_files import write_motions
+from servowarp.identification.robot.synthetic import SyntheticRobotConfig, write_synthetic_robot
 from servowarp.identification.synthetic import SyntheticConfig, write_synthetic
 from servowarp.identification.trajectories import write_trajectories
 from servowarp.logs import LogOptions
@@ -11,10 +14,14 @@ __all__ = [
     "FitConfig",
     "FitResult",
     "LogOptions",
+    "MotionConfig",
     "ScoreConfig",
     "SyntheticConfig",
+    "SyntheticRobotConfig",
     "fit",
     "score",
+    "write_motions",
     "write_synthetic",
+    "write_synthetic_robot",
     "write_trajectories",
 ]
