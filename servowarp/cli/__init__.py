@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from servowarp.cli import bench_files, compare, evaluate, export, fit, probe, servos, train
+from servowarp.cli import compare, evaluate, export, fit, probe, recording, servos, train
 from servowarp.errors import ServowarpError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(probe.app, name="probe")
-for command in (servos.servos, fit.fit, fit.score, bench_files.synthesize, bench_files.trajectories):
+for command in (servos.servos, fit.fit, fit.score, recording.synthesize, recording.trajectories):
     app.command()(command)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
