@@ -4,6 +4,7 @@ import numpy as np
 
 from servowarp.actuators.builtin.servo_config import ServoConfig
 from servowarp.identification.robot.motions import LAG, Motions
+from servowarp.identification.robot.motions_clearance import FOR_SAG
 from servowarp.ranges import Range, as_range
 from servowarp.reports.page import Note, Table, show
 from servowarp.sim.config import SimConfig
@@ -24,7 +25,12 @@ def show_motions(motions: Motions) -> None:
     print("Bring the robot slowly to the start pose first. Each episode begins and ends there, at rest.")
     print("The peaks leave out the steps: a step's speed and acceleration are the servo's own.")
     if motions.clearance is not None:
-        print(f"Collision shapes stay {1000 * motions.clearance:.0f} mm apart, with any joint up to {LAG:g} s late.")
+        gap = 1000 * motions.clearance
+        print(
+            f"The targets keep links {gap:.0f} mm apart and {FOR_SAG * gap:.0f} mm from the model's surroundings, "
+            f"with any joints up to {LAG:g} s late."
+        )
+    print("A soft servo sags past its targets, towards a stop or the floor: begin with a low --speed.")
     show([Note(remark, warning=True) for remark in motions.remarks])
 
 

@@ -64,7 +64,7 @@ class Motions:
     peak_acceleration: np.ndarray
     largest_step: np.ndarray
     clearance: float | None
-    """m that shapes keep between them. None if the model has none to check."""
+    """m that the links keep from each other; from the surroundings they keep more. None if they have no shapes."""
     remarks: tuple[str, ...]
     """What was changed, assumed or left unchecked."""
 

@@ -13,6 +13,7 @@ from servowarp.sim.robot import start_state
 from servowarp.sim.scene import Scene
 
 _CLEARANCE = 0.05  # of the robot's reach: what an error of 3° in its first joint comes to at its tip
+FOR_SAG = 3  # times that from the surroundings: at a low gain, a hobby arm's tip sags by a tenth of its reach
 _KEPT = 2 / 3  # of its gap in the start pose is all that a close pair must keep, or its joints could not move
 _SHORTEST_LEVER = 0.08  # of the reach. The start pose is not moved for a gap that opens more slowly with the angle
 _MOVES = np.radians([sign * size for size in (1, 2, 4, 8, 16, 32) for sign in (1, -1)])
@@ -48,10 +49,11 @@ class Clearance:
         levers = stretched[written.geom_bodyid] + np.linalg.norm(written.geom_pos, axis=1) + written.geom_rbound
         self._reach = float(levers[moving].max(initial=0))
         self.distance = _CLEARANCE * self._reach
-        """m that two shapes keep between them."""
-        self._near = self.distance / _KEPT
+        """m that two links keep between them."""
+        near = self.distance / _KEPT * np.where(self._is_link, 1, FOR_SAG)
+        self._near_by_geom: list[float] = near.tolist()
         self._closer: dict[Pair, float] = {}
-        self._model = _all_colliding(spec, solid, self._near)
+        self._model = _all_colliding(spec, solid, near)
         self._data = start_state(self._model, setup.keyframe)
 
         self.has_shapes, self.has_floor = bool(moving.any()), bool(floors.any())
@@ -68,7 +70,7 @@ class Clearance:
         gaps: dict[Pair, float] = {}
         for (a, b), gap in zip(data.contact.geom.tolist(), data.contact.dist.tolist(), strict=True):
             pair = min(a, b), max(a, b)
-            if gap < gaps.get(pair, self._near):
+            if gap < gaps.get(pair, self._near(pair)):
                 gaps[pair] = gap
         return gaps
 
@@ -106,8 +108,11 @@ class Clearance:
             )
         return start, remarks
 
+    def _near(self, pair: Pair) -> float:
+        return max(self._near_by_geom[pair[0]], self._near_by_geom[pair[1]])
+
     def _needed(self, pair: Pair) -> float:
-        return self._closer.get(pair, self.distance)
+        return self._closer.get(pair, _KEPT * self._near(pair))
 
     def _checked_gaps(self, pose: np.ndarray) -> dict[Pair, float]:
         return {pair: gap for pair, gap in self.gaps(pose).items() if self._needed(pair) > 0}
@@ -133,10 +138,14 @@ class Clearance:
         """Coordinate descent on the missing clearance, with a price on each radian moved."""
         low, high = np.maximum(low, pose - _FARTHEST_MOVE), np.minimum(high, pose + _FARTHEST_MOVE)
 
+        def missing(pair: Pair, gap: float) -> float:
+            # Links are often built close together, and parting them fully would twist the pose to its limits.
+            wanted = self.distance / 2 if self._is_link[list(pair)].all() else self._near(pair)
+            return max(0, wanted - gap) + 10 * max(0, self.distance / 10 - gap)
+
         def cost(trial: np.ndarray) -> float:
-            gaps = self._checked_gaps(trial).values()
-            missing = sum(self._near - gap + 10 * max(0, self.distance / 10 - gap) for gap in gaps)
-            return missing + _SHORTEST_LEVER * self._reach * np.abs(trial - pose).sum()
+            price = _SHORTEST_LEVER * self._reach * np.abs(trial - pose).sum()
+            return price + sum(missing(pair, gap) for pair, gap in self._checked_gaps(trial).items())
 
         best = pose
         while True:
@@ -153,12 +162,13 @@ class Clearance:
         return self._model.body(body).name or f"body {body}"
 
 
-def _all_colliding(spec: mujoco.MjSpec, solid: np.ndarray, margin: float) -> mujoco.MjModel:
+def _all_colliding(spec: mujoco.MjSpec, solid: np.ndarray, margins: np.ndarray) -> mujoco.MjModel:
     """An MJCF often switches collisions off to save time. The real links meet all the same."""
     for geom in spec.geoms:
         geom.contype = geom.conaffinity = int(solid[geom.id])
-    for each in (*spec.geoms, *spec.pairs):
-        each.margin, each.gap = margin, 0.0
+        geom.margin, geom.gap = margins[geom.id], 0.0
+    for pair in spec.pairs:
+        pair.margin, pair.gap = margins.max(), 0.0
     spec.option.disableflags = spec.option.enableflags = 0
-    spec.memory = spec.nconmax = spec.njmax = spec.nstack = -1  # the margin makes many more contacts
+    spec.memory = spec.nconmax = spec.njmax = spec.nstack = -1  # the margins make many more contacts
     return compile_spec(spec)

@@ -80,7 +80,7 @@ def test_episodes_rest_at_the_keyframe_and_keep_off_the_limits(written):
     targets = files[..., 1:-1]
     assert (targets[:, :25] == [-0.3, -1.2, -1.2]).all() and (targets[:, -25:] == [-0.3, -1.2, -1.2]).all()
     assert (targets > LOW + np.radians(4.99)).all() and (targets < HIGH - np.radians(4.99)).all()
-    assert (np.ptp(targets, axis=(0, 1)) > np.radians(90)).all()
+    assert (np.ptp(targets, axis=(0, 1)) > np.radians(80)).all()
     assert motions.remarks == ()
 
 
@@ -102,13 +102,14 @@ def test_the_same_motions_unchecked_hit_the_floor_and_the_arm_and_say_so(tmp_pat
 def test_poses_are_clear_even_with_joints_lagging(tmp_path, xml):
     motions, files = write(tmp_path, xml, speed_deg_s=120, episodes=5)
     assert motions.clearance > CLEARANCE
-    assert least_gaps(lagging(files)).min() > 0.97 * motions.clearance
+    assert (least_gaps(lagging(files)) > 0.97 * motions.clearance * np.array([3, 3, 1])).all()
 
 
 def test_lag_would_use_up_the_clearance_if_it_were_not_allowed_for(tmp_path, monkeypatch):
     monkeypatch.setattr(planning, "LAG", 0.0)
     motions, files = write(tmp_path, speed_deg_s=120, episodes=5)
-    assert least_gaps(lagging(files)).min() < 0.8 * motions.clearance < least_gaps(files[..., 1:-1]).min()
+    needed = 0.9 * motions.clearance * np.array([3, 3, 1])
+    assert (least_gaps(files[..., 1:-1]) > needed).all() and (least_gaps(lagging(files)) < needed).any()
 
 
 @pytest.mark.parametrize(("speed", "rate"), [(60, 50), (15, 200), (200, 30)])
@@ -139,7 +140,7 @@ def test_a_start_in_the_floor_is_lifted(tmp_path):
     assert least_gaps([0.4, 0, 0]).min() < 0
     motions, files = write(tmp_path, keyframe="sunk", episodes=2)
     assert "world and hand" in said(motions, "start pose was moved")
-    assert np.abs(files[0, 0, 1:-1] - [0.4, 0, 0]).max() < 0.3
+    assert np.abs(files[0, 0, 1:-1] - [0.4, 0, 0]).sum() < 0.4
     assert least_gaps(lagging(files)).min() > CLEARANCE
 
 
