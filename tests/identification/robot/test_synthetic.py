@@ -13,6 +13,7 @@ from servowarp.errors import ServowarpError
 from servowarp.identification import MotionConfig, SyntheticRobotConfig, write_synthetic_robot
 from servowarp.identification.robot.motions import plan_motions
 from servowarp.identification.robot.synthetic import synthesize_robot
+from servowarp.logs import read_logs
 
 ARM = Path(__file__).parents[3] / "examples" / "arm.xml"
 TICK = 360 / 4095
@@ -119,3 +120,12 @@ def test_a_dataset_is_replaced_only_by_another_synthetic_one(tmp_path):
     with pytest.raises(ServowarpError, match="choose an empty folder"):
         write_synthetic_robot(config(), tmp_path)
     assert pq.read_table(tmp_path / DATA).num_rows == 301
+
+
+def test_the_reader_finds_the_unit_and_gives_the_logs_back(tmp_path):
+    pytest.importorskip("servowarp.logs.formats.lerobot")
+    logs = write_synthetic_robot(config(), tmp_path)
+    read, skipped = read_logs([tmp_path], joints=logs[0].joints)
+    assert not skipped and all(log.synthetic for log in read)
+    for name in ("time", "target", "position"):
+        np.testing.assert_allclose(*([getattr(log, name) for log in each] for each in (read, logs)), atol=1e-6)
