@@ -4,6 +4,9 @@ from servowarp.identification.config import FitConfig, ScoreConfig
 from servowarp.identification.fitting import fit, score
 from servowarp.identification.robot.config import RobotFitConfig
 from servowarp.identification.robot.fitting import fit_robot
+from servowarp.identification.robot.motions import MotionConfig
+from servowarp.identification.robot.motions_files import write_motions
+from servowarp.identification.robot.synthetic import SyntheticRobotConfig, write_synthetic_robot
 from servowarp.identification.synthetic import SyntheticConfig, write_synthetic
 from servowarp.identification.trajectories import write_trajectories
 from servowarp.logs import LogOptions
@@ -13,12 +16,16 @@ __all__ = [
     "FitConfig",
     "FitResult",
     "LogOptions",
+    "MotionConfig",
     "RobotFitConfig",
     "ScoreConfig",
     "SyntheticConfig",
+    "SyntheticRobotConfig",
     "fit",
     "fit_robot",
     "score",
+    "write_motions",
     "write_synthetic",
+    "write_synthetic_robot",
     "write_trajectories",
 ]
