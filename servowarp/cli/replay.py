@@ -5,14 +5,19 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from servowarp.cli.log_options import with_column_options
+from servowarp.cli.log_options import Contacts, Joints, Limits, with_column_options
+from servowarp.cli.options import given
 
 
 @with_column_options
 def replay(
-    log: Annotated[Path | None, Argument(help="A robot's CSV log, or a LeRobot dataset.")] = None,
+    log: Annotated[list[Path] | None, Argument(help="LeRobot datasets, robot CSV files, or folders of them.")] = None,
+    joints: Joints = None,
+    contacts: Contacts = None,
+    limits: Limits = None,
     *,
     reading: dict[str, Any],
 ) -> dict[str, Any]:
-    """Replay a fixed or hung robot's log: does the simulation match it? Takes 8 worlds by default."""
-    return reading | {"log": log}
+    """Replay a fixed or hung robot's logs: does the simulation match them? Takes 8 worlds by default."""
+    sources = log[0] if log and len(log) == 1 else log
+    return reading | given(log=sources, joints=joints, contacts=contacts, limits=limits)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import lazy_loader
 
-from servowarp.results import Result
+from servowarp.results import Result, RobotFitResult
 
 __all__ = ["publish"]
 
@@ -17,11 +17,12 @@ _import, _, _ = lazy_loader.attach(
         "export": ["publish_export"],
         "fit": ["publish_fit", "publish_score"],
         "probes": ["publish_probe"],
+        "robot_fit": ["publish_robot_fit"],
     },
 )
 
 
 def publish(result: Result, out: Path | str) -> None:
     """Do what the experiment's command does: print its tables, and write its files into the folder `out`."""
-    command = result.experiment.split()[0]
+    command = "robot_fit" if isinstance(result, RobotFitResult) else result.experiment.split()[0]
     _import(f"publish_{command}")(result, Path(out))

@@ -49,7 +49,7 @@ def report(result: Result) -> list[Block]:
     else:
         rows = [(label, _mrad(results[label]["mae_rad"])) for label in results["logs"][0]["mae_rad"]]
         blocks.append(Table("Mean absolute position error", ("model", "error (mrad)"), rows))
-    blocks += _flags(results)
+    blocks += flag_notes(results)
     blocks.append(Heading("Motion"))
     _plot_overlays(blocks, results)
     blocks.append(Heading("Error by condition"))
@@ -102,7 +102,7 @@ def _parameters(results: Results) -> Table:
     return Table(f"Parameters of {results['best_model']}", columns, rows, caption if count else "", labels=2)
 
 
-def _flags(results: Results) -> list[Block]:
+def flag_notes(results: Results) -> list[Block]:
     notes: list[Block] = [Note(flag["message"], True) for flag in results["flags"] if flag["kind"] != "at_zero"]
     if zeros := [flag["parameters"][0] for flag in results["flags"] if flag["kind"] == "at_zero"]:
         notes.append(Note(f"At their lower bound of 0, since these logs do not call for them: {', '.join(zeros)}."))

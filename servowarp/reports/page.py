@@ -26,6 +26,7 @@ class Note:
     text: str
     warning: bool = False
     """Warnings are shown in the terminal too."""
+    in_terminal: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ def show(blocks: Sequence[Block]) -> None:
     for block in blocks:
         if isinstance(block, Note) and block.warning:
             console.print(Text(f"warning: {block.text}", style="yellow"))
+        elif isinstance(block, Note) and block.in_terminal:
+            console.print(Text(block.text))
         elif isinstance(block, Table) and block.in_terminal:
             table = rich.table.Table(box=rich.box.SIMPLE_HEAD, collapse_padding=True)
             for index, column in enumerate(block.columns):

@@ -84,13 +84,13 @@ def fit_episodes(
         own |= {"moves": scorer.moves[episodes.joints.index(name)]} | found.of_joint(name)
     progress("baselines", 0.85)
     baselines = Baselines(scorer, ~held, start, obstacles, gains)
-    baselines.add_unfitted(start)
+    baselines.set_unfitted(start)
     progress("native actuators", 0.92)
     exported, native_motion = _native(setup, problem, point, episodes, obstacles)
 
     about = {"timestep": start.timestep, "holdout": rule, "train_logs": int((~held).sum())}
     about |= {"holdout_logs": int(held.sum()), "synthetic": any(log.synthetic for log in logs), "seed": config.seed}
-    resolved = config.replace(holdout=rule, logs=[path.resolve() for path in config.logs]).with_absolute_paths()
+    resolved = config.replace(holdout=rule, logs=[path.absolute() for path in config.logs]).with_absolute_paths()
     return RobotFitResult(
         "fit --robot",
         resolved.model_dump(mode="json", include=resolved.model_fields_set),

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from servowarp.actuators.builtin.bam import Bam
+from servowarp.actuators.builtin.pd import PD
 from servowarp.actuators.mjcf.joints import read_joints
 from servowarp.errors import ServowarpError
 from servowarp.identification.robot.episodes import Episodes
 from servowarp.identification.robot.playback import Obstacles, Player
 from servowarp.logs import Log
+from servowarp.servos.catalogue import bundled_servos, load_servo
 from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
 
@@ -93,6 +96,23 @@ def xml_setup(setup: SimConfig, joints: Sequence[str]) -> SimConfig:
     return plain
 
 
+def unfitted_setup(setup: SimConfig) -> SimConfig | None:
+    """With bundled servos in place of fitted ones, at the same gain and supply, and with the XML's joints and masses.
+
+    None if nothing in the setup looks fitted.
+    """
+    groups = []
+    for group in setup.groups:
+        if isinstance(group, Bam) and (servo := group.load()[0]).fit and servo.actuator in bundled_servos():
+            bundled = load_servo(servo.actuator).replace(firmware=servo.firmware)
+            group = group.replace(servo=bundled, model=None, ensemble=None, ensemble_per_joint=False)
+        elif isinstance(group, PD) and group.frictionloss is not None:
+            group = group.replace(armature=None, damping=None, frictionloss=None, delay=None)
+        groups.append(group)
+    unfitted = setup.replace(actuator=groups, zeros={}, mass_scale=1.0, payload={})
+    return None if unfitted.model_dump() == setup.model_dump() else unfitted
+
+
 class Baselines:
     """The motion under each baseline, or why it has none."""
 
@@ -116,7 +136,10 @@ class Baselines:
         except ServowarpError as error:
             self.motions["xml"], self._reasons["xml"] = None, str(error)
 
-    def add_unfitted(self, setup: SimConfig) -> None:
+    def set_unfitted(self, setup: SimConfig | None) -> None:
+        if setup is None:
+            self.motions.pop("unfitted", None)
+            return
         try:
             self.motions["unfitted"] = simulate(setup, self._scorer.episodes.logs, self._obstacles, self._gains)
         except ServowarpError as error:

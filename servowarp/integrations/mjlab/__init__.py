@@ -7,5 +7,6 @@ if find_spec("mjlab") is None:
 
 from servowarp.integrations.mjlab.actuator import ServoActuator
 from servowarp.integrations.mjlab.config import BamActuatorCfg, ServoActuatorCfg
+from servowarp.integrations.mjlab.robot import entity_cfg
 
-__all__ = ["BamActuatorCfg", "ServoActuator", "ServoActuatorCfg"]
+__all__ = ["BamActuatorCfg", "ServoActuator", "ServoActuatorCfg", "entity_cfg"]

@@ -1,0 +1,54 @@
+"""The files that a robot's fit leaves for other programs: `robot.toml`, its servos, and `native.xml`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from servowarp.files import write_json, write_whole
+from servowarp.reports.robot_logs import degrees
+from servowarp.results import Result
+
+CONFIG, NATIVE = "robot.toml", "native.xml"
+# How a fit was run is no part of the robot.
+_KEPT = ("robot", "timestep", "substeps", "integrator", "keyframe", "zeros", "mass_scale", "payload", "feet", "battery")
+_IDLE = {"keep_order": False, "armature_scale": 1.0, "backlash": 0.0, "gain_scale": 1.0, "friction_scale": 1.0}
+_IDLE |= {"ensemble_per_joint": False, "stiff_friction": True, "mass_scale": 1.0, "drop_gain": 0.0, "resistance": 0.0}
+
+
+def write_robot_files(result: Result, out: Path) -> list[Path]:
+    results, written = result.results, [out / CONFIG]
+    setup, errors = results["setup"], {key: results["robot"][key] for key in ("train_mae_rad", "holdout_mae_rad")}
+    groups = []
+    for number, group in enumerate(setup["actuator"], start=1):
+        group = _in_use(group)
+        if isinstance(group.get("servo"), dict):
+            # Numbered, since two joints' names may be one file's name on some systems.
+            name = f"servos/{number}_{re.sub(r'[^A-Za-z0-9]+', '_', group['joints'][0]):.60}.json"
+            write_json(out / name, group["servo"] | {"fit": results["about"] | errors})
+            group["servo"] = name
+        groups.append(group)
+    table = _in_use({key: setup[key] for key in _KEPT if key in setup}) | {"actuator": groups}
+    write_whole(out / CONFIG, f"# Fitted by servowarp. {_error_of(results['robot'], results)}\n{tomli_w.dumps(table)}")
+    if mjcf := results["native"]["mjcf"]:
+        comment = (
+            f"<!-- The closest native actuators to a fit by servowarp. {_error_of(results['native'], results)}\n"
+            "     MuJoCo starts a delayed actuator with controls of 0, so a joint that starts elsewhere twitches. -->\n"
+        )
+        write_whole(out / NATIVE, comment + mjcf)
+        written.append(out / NATIVE)
+    return written
+
+
+def _in_use(table: dict[str, Any]) -> dict[str, Any]:
+    """Without the settings that do nothing."""
+    kept = {key: value for key, value in table.items() if value != {} and value != _IDLE.get(key)}
+    return kept | ({"battery": _in_use(kept["battery"])} if "battery" in kept else {})
+
+
+def _error_of(errors: dict[str, Any], results: dict[str, Any]) -> str:
+    kind, key = ("fitted", "train") if errors["holdout_mae_rad"] is None else ("held-out", "holdout")
+    off = " and ".join(name for name in ("contacts", "limits") if not results["obstacles"][name])
+    logs = f"{'synthetic ' * results['about']['synthetic']}{kind} episodes"
+    return f"Mean error: {degrees(errors[f'{key}_mae_rad'])} degrees on {logs}{f', with {off} off' * bool(off)}."
