@@ -1,17 +1,21 @@
 """`servowarp fit` and `servowarp score`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from servowarp.cli.log_options import with_log_options
-from servowarp.cli.options import given, pairs
+from servowarp.cli.log_options import Contacts, Joints, Limits, with_log_options
+from servowarp.cli.options import given, overlay, pairs
+from servowarp.cli.robot_fit import names_a_robot, robot_config
 from servowarp.errors import ServowarpError
 
 INTERRUPTED = 130
 
-Logs = Annotated[list[Path] | None, typer.Argument(metavar="LOGS", help="JSON or CSV logs, or folders of them.")]
+Logs = Annotated[
+    list[Path] | None, typer.Argument(metavar="LOGS", help="JSON or CSV logs, LeRobot datasets, or folders.")
+]
 Config = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A result.json to repeat, or a TOML config. Options override it.")
 ]
@@ -27,16 +31,31 @@ def _repeatable(metavar: str, text: str) -> Any:
 def fit(
     logs: Logs = None,
     servo: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A bundled servo, or any name together with --firmware.")
+        str | None,
+        typer.Option(metavar="NAME", help="A bundled servo; on a bench any name with --firmware, on a robot a file."),
     ] = None,
+    robot: Annotated[
+        str | None, typer.Option(metavar="MJCF", help="Fit this robot to its own logs, in place of a servo on a bench.")
+    ] = None,
+    actuator: Annotated[
+        str | None, typer.Option(metavar="pd|FILE", help="A robot's drives: pd, or a TOML file of groups.")
+    ] = None,
+    joints: Joints = None,
+    kd: Annotated[
+        float | None, typer.Option(metavar="GAIN", help="A PD's, in N·m·s/rad.  [default: the XML's]")
+    ] = None,
+    delay: Annotated[float | None, typer.Option(metavar="S", help="The command delay, if it is known.")] = None,
+    contacts: Contacts = None,
+    limits: Limits = None,
     model: Annotated[
-        str | None, typer.Option(metavar="m1..m6|all", help="`all` saves the best on held-out logs.  [default: m6]")
+        str | None, typer.Option(metavar="m1..m6|all", help="`all` keeps a bench's best.  [default on a bench: m6]")
     ] = None,
     holdout: Annotated[
         str | None,
         typer.Option(
             metavar="RULE",
-            help="kp=400, mass=0.5, length=0.1, trajectory=sin_sin, random=0.25 or none.  [default: a middle kp]",
+            help="kp=400, mass=0.5, length=0.1, trajectory=sin_sin, episode=30:49, random=0.25 or none.  "
+            "[default: a middle kp, or a random quarter]",
         ),
     ] = None,
     firmware: Annotated[list[str] | None, _repeatable("NAME=VALUE", "A constant such as error_gain=0.166.")] = None,
@@ -45,7 +64,7 @@ def fit(
     free: Annotated[
         list[str] | None, _repeatable("NAME", "Also fit this parameter, such as max_velocity or current_limit.")
     ] = None,
-    timestep: Annotated[float | None, typer.Option(metavar="S", help="The physics step.  [default: 0.005]")] = None,
+    timestep: Annotated[float | None, typer.Option(metavar="S", help="[default: 0.005, or a robot's own]")] = None,
     ensemble: Annotated[int | None, typer.Option(metavar="N", help="Resampled fits.  [default: 32]")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="[default: 0]")] = None,
     device: Device = None,
@@ -54,7 +73,7 @@ def fit(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Fit a servo to pendulum logs, and write params.json with a report."""
+    """Fit a servo to pendulum logs (params.json), or with --robot a whole robot to its own (robot.toml)."""
     from servowarp import identification
     from servowarp.cli.progress import progress_bar
     from servowarp.files import make_folder
@@ -76,10 +95,18 @@ def fit(
         device=device,
         reading=reading,
     )
-    settings = identification.FitConfig(**_merge(config, FitResult, options))
+    of_robots = given(robot=robot, actuator=actuator, joints=joints, kd=kd, contacts=contacts, limits=limits)
+    if robot or (config and names_a_robot(config)):
+        run = partial(identification.fit_robot, robot_config(config, options | of_robots | given(delay=delay), out))
+    elif of_robots:
+        raise ServowarpError(f"--{next(iter(of_robots))} is for a robot's logs; give --robot MJCF too")
+    else:
+        if delay is not None:
+            options["fix"] = {"command_delay": delay} | options.get("fix", {})
+        run = partial(identification.fit, identification.FitConfig(**_merge(config, FitResult, options)))  # type: ignore[arg-type]
     make_folder(out)
     with progress_bar() as progress:
-        result = identification.fit(settings, progress)
+        result = run(progress)
     publish(result, out)
     if result.results["interrupted"]:
         raise typer.Exit(INTERRUPTED)
@@ -121,12 +148,7 @@ def _merge(config: Path | None, kind: Any, options: dict[str, Any]) -> dict[str,
     """A config file's keys, with the command line's on top."""
     from servowarp.results import read_config
 
-    merged = read_config(config, kind) if config else {}
-    for key, value in options.items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merged[key] | value if both_tables else value
-    if "logs" not in merged:
-        raise ServowarpError("name the logs: a folder, or files")
+    merged = overlay(read_config(config, kind) if config else {}, options)
     if "servo" not in merged:
         raise ServowarpError("name the servo with --servo; `servowarp servos` lists the bundled ones")
     return merged

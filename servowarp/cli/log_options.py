@@ -10,6 +10,12 @@ import typer
 
 from servowarp.cli.options import given, pairs
 
+Joints = Annotated[
+    list[str] | None, typer.Option(metavar="PATTERN", help="A robot's joints to score. May repeat.  [default: all]")
+]
+Contacts = Annotated[bool | None, typer.Option(help="Simulate a robot's contacts.  [default: no-contacts]")]
+Limits = Annotated[bool | None, typer.Option(help="Keep its joint and control ranges.  [default: no-limits]")]
+
 _Table = dict[str, tuple[Any, str, str]]
 """By option: its type, its metavar and its help."""
 
@@ -17,7 +23,7 @@ _FIGURES: _Table = {
     "mass": (float, "KG", "The mass at the end of the arm, in place of the logs' own."),
     "length": (float, "M", "From the shaft to that mass, in place of the logs' own."),
     "arm_mass": (float, "KG", "The arm's own mass, in place of the logs' own."),
-    "kp": (float, "GAIN", "The firmware's gain, in place of the logs' own."),
+    "kp": (float, "GAIN", "The firmware's gain, or a robot's PD's, in place of the logs' own."),
     "voltage": (float, "V", "The supply, in place of the logs' own."),
 }
 _COLUMNS: _Table = {

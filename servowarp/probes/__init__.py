@@ -56,7 +56,7 @@ def transfer(actuators: Choices | None = None, config: ConfigSource = None, **op
 
 
 def replay(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> ReplayResult:
-    """Replay the targets of a robot's CSV files or LeRobot datasets, `log`, and compare with the positions that it measured."""
+    """Replay the targets in a robot's `log` (CSV or LeRobot), and compare with the positions that it measured."""
     from servowarp.probes.experiments.replay import DEFAULT_WORLDS, Replay  # it loads the log readers
 
     if not config:

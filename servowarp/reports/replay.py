@@ -70,8 +70,8 @@ def _errors(results: dict[str, Any]) -> Table:
     ]
     rows.append(["All joints", *(_degrees(each, "mae_rad") for _, each in columns)])
     caption = (
-        "The target, and the target with the best delay, are predictions too: a useful model is well below both. A joint "
-        "counts in the runs where it is told to move. One with a star never is, and is left out of the last row."
+        "The target, and the target with the best delay, are predictions too: a useful model is well below both. "
+        "A joint counts in the runs where it is told to move. One with a star never is, and is not in the last row."
     )
     return Table("Mean absolute error against the robot, °", ["Joint", *(name for name, _ in columns)], rows, caption)
 

@@ -1,4 +1,4 @@
-"""What a robot's fit and its replay both report: how the logs were read, and how a prediction stands to the baselines."""
+"""What a robot's fit and its replay both report: how the logs were read, and how they stand to the baselines."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -72,7 +72,7 @@ class RobotSpace(Box):
         return [values[axis] if axis >= 0 else np.full(len(points), slot.rest) for slot, axis in slots]
 
     def by_joint(self, points: np.ndarray) -> dict[str, tuple[Family, dict[str, np.ndarray]]]:
-        """For each joint with a fitted family, its values for each point. One that was not fitted takes their median."""
+        """Each joint of a fitted family, with its values at each point. One that was not fitted takes the median."""
         own: dict[Family, dict[str, dict[str, np.ndarray]]] = {}
         for slot, values in zip(self.unknowns.slots, self._slot_values(points), strict=True):
             if slot.family:

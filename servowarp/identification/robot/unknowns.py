@@ -8,7 +8,7 @@ import mujoco
 from servowarp.errors import ServowarpError, suggest
 from servowarp.identification.robot.families import Family
 from servowarp.identification.rollouts.joint_loads import LoadSource, carries
-from servowarp.identification.search.space import Axis, with_bounds
+from servowarp.identification.search.space import Axis
 
 _ZERO = Axis(-0.5, 0.5, (0.0, 0.0), knee=0.2)  # rad
 _MASS_SCALE = Axis(1 / 3, 3.0, (1.0, 1.0))
@@ -83,8 +83,8 @@ def find_unknowns(
     for slot in slots:
         given = [name for name in fix if slot.is_named(name)]
         rest = fix[max(given, key=lambda name: (name == slot.name, len(name)))] if given else slot.rest
-        ends = {"": bound[name] for name in sorted(bound, key=len) if slot.is_named(name)}
-        axis = with_bounds({"": slot.axis}, ends)[""]
+        bounded = [name for name in bound if slot.is_named(name)]
+        axis = slot.axis.within(*bound[max(bounded, key=len)]) if bounded else slot.axis
         unknowns.slots.append(Slot(slot.owner, slot.parameter, axis, rest, slot.unit, slot.family))
         unknowns.fixed |= {slot.name} if given else set()
     _add_options(unknowns, [*free, *bound])

@@ -1,7 +1,7 @@
 """A robot's fast rollout: each joint on its own, under the load that the measured motion put on it.
 
-Its candidates are the law's parameters and `implicit_damping`, each (candidates, joints), and `factors` on the model and
-on each source of load, (candidates, 1 + sources).
+Its candidates are the law's parameters and `implicit_damping`, each (candidates, joints), and `factors` on the model
+and on each source of load, (candidates, 1 + sources).
 """
 
 from collections.abc import Sequence

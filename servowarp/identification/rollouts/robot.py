@@ -19,7 +19,7 @@ _LOST = 1.0  # rad, as the residual of a candidate that diverged
 
 
 class RobotRollout(Rollout):
-    """It takes the candidates of `JointRollout`. They are written to the `fitted` joints, whose terms `setup` must have."""
+    """It writes the candidates of `JointRollout` to the `fitted` joints, whose terms `setup` must have."""
 
     def __init__(
         self,

@@ -30,6 +30,12 @@ class Axis:
     def encode(self, value: float) -> float:
         return math.log(value) if self.knee is None else math.asinh(value / self.knee)
 
+    def within(self, low: float, high: float) -> "Axis":
+        if low == 0 and self.knee is None:
+            low = min(self.low, high / 100)  # a logarithm never reaches 0
+        start, end = max(self.usual[0], low), min(self.usual[1], high)
+        return replace(self, low=low, high=high, usual=(start, end) if start < end else (low, high))
+
     def place(self, value: float) -> float:
         """The coordinate within the range that is nearest to a servo's value."""
         if value == 0 and self.knee is None:  # the shape of a term that the servo lacks, so any will do
@@ -50,14 +56,7 @@ def default_axes(scales: Mapping[str, float]) -> dict[str, Axis]:
 
 def with_bounds(axes: dict[str, Axis], bounds: Mapping[str, tuple[float, float]]) -> dict[str, Axis]:
     """The axes with a user's bounds in place of ours."""
-    bounded = dict(axes)
-    for name, (low, high) in bounds.items():
-        axis = axes[name]
-        if low == 0 and axis.knee is None:
-            low = min(axis.low, high / 100)  # a logarithm never reaches 0
-        start, end = max(axis.usual[0], low), min(axis.usual[1], high)
-        bounded[name] = replace(axis, low=low, high=high, usual=(start, end) if start < end else (low, high))
-    return bounded
+    return axes | {name: axes[name].within(*ends) for name, ends in bounds.items()}
 
 
 def _names_in(model: str) -> tuple[str, ...]:
