@@ -7,11 +7,12 @@ import pytest
 import servowarp as sw
 from servowarp import probes, results
 from servowarp.export import export_servo
-from servowarp.identification import FitConfig, ScoreConfig, fit, score
+from servowarp.identification import FitConfig, RobotFitConfig, ScoreConfig, fit, fit_robot, score
 from servowarp.training import compare, evaluate
 
 STORED = Path(__file__).parent / "stored" / "0.1"
 ARM = {"robot": Path(__file__).parents[1] / "examples" / "arm.xml", "worlds": 1}
+ARM_LOGS = {"robot": ARM["robot"], "logs": STORED.with_name("0.2") / "synthetic_arm"}
 LOG = {"logs": STORED / "synthetic.json", "servo": "xl330", "model": "m1"}
 STEP = {"settle": 0.05, "duration": 0.1, "frequencies": [8]}
 WALK = {"worlds": 2, "duration": 0.2}
@@ -26,6 +27,8 @@ EXPERIMENTS = {
     results.ExportResult: lambda: export_servo("mx64", model="m1", native="position", timestep=0.02),
     results.CompareResult: lambda: compare({"old": STORED / "run"}, window=0.5),
     results.FitResult: lambda: fit(FitConfig(**LOG, ensemble=0, holdout="none")),
+    results.RobotFitResult: lambda: fit_robot(RobotFitConfig(**ARM_LOGS, servo="sts3215", kp=16, ensemble=0)),
+    results.ReplayResult: lambda: probes.replay(["pd"], log=ARM_LOGS["logs"], **ARM),
     results.ScoreResult: lambda: score(ScoreConfig(**LOG)),
 }
 

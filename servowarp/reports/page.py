@@ -87,6 +87,6 @@ def render(title: str, blocks: Sequence[Block], result: Result) -> str:
 def write_report(title: str, blocks: Sequence[Block], result: Result, out: Path) -> None:
     """Print the tables, and write `result.json` and `report.html` into `out`."""
     result.save(out / "result.json")
-    show(blocks)
     write_whole(out / "report.html", render(title, blocks, result))
+    show(blocks)  # last, since whatever reads the output may have stopped
     print(f"Wrote {out / 'result.json'} and {out / 'report.html'}")

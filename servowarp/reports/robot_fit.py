@@ -59,7 +59,7 @@ def _summary(results: Results, predictions: Results) -> Table:
     rows = [(name, degrees(own["train_mae_rad"]), degrees(own["holdout_mae_rad"])) for name, own in predictions.items()]
     held = f"{about['holdout_logs']} held out ({about['holdout']})" if about["holdout_logs"] else "none held out"
     caption = (
-        f"{log['duration_s']:.0f} s of logs, fitted in {results['seconds']:.0f} s with steps of {about['timestep']:g} s."
+        f"{log['duration_s']:.0f} s of logs, fitted in {results['seconds']:.0f} s at steps of {about['timestep']:g} s."
         " Each episode runs in Sim from its first pose at rest, and is never corrected. A joint counts in the episodes "
         "where it is told to move. XML is the model's own actuators, and unfitted is where the fit started. "
         f"It ran {_drives(results['setup'])}."
@@ -72,7 +72,7 @@ def _drives(setup: Results) -> str:
     names = [
         f"{servo['actuator']} {servo['model']} at gain {group['firmware_kp']:g} and {servo['firmware']['voltage']:g} V"
         if group["type"] == "bam" and isinstance(servo := group["servo"], dict)
-        else group["type"]
+        else group["type"] + (f" at kp {group['kp']:g} and kv {group.get('kv', 0):g}" if "kp" in group else "")
         for group in setup["actuator"]
     ]
     return ", ".join(dict.fromkeys(names))

@@ -12,6 +12,7 @@ from servowarp.identification.robot.selection import CrossValidation
 from servowarp.identification.search import uncertainty
 from servowarp.progress import Progress
 
+_FAR = 2.0  # times the stall torque that a servo started with. Another supply or gearbox explains less
 _ADVICE = "add the motions of `servowarp trajectories --robot`, which vary each joint's load and speed"
 
 
@@ -116,6 +117,7 @@ class Findings:
             if family and "friction_viscous" not in family.usually_fitted and not self._moves("friction_viscous"):
                 message = f"torque is never off in the fitted logs, so the {family.name}'s viscous friction cannot be "
                 yield flags.flag("never_released", [], message + "told from back-EMF, and keeps its starting value")
+        yield from self._far_from_start()
         if self._sensitivity:
             groups = uncertainty.loose_groups(self._problem, self.members, self._sensitivity)
             yield from flags.parameter_flags(space, self._point, groups, lambda name: _ADVICE)
@@ -124,3 +126,15 @@ class Findings:
             yield flags.flag("few_logs", [], message + "parameters, and no zero or mass was fitted")
         if count < uncertainty.MIN_LOGS:
             yield flags.too_few_to_resample()
+
+    def _far_from_start(self) -> Iterator[flags.Flag]:
+        """Free motion hardly shows how strong a servo is, and a grasp or a push in simulation depends on it."""
+        far = []
+        for joint, (family, values) in self._space.by_joint(self._point[None]).items():
+            if isinstance(family, ServoFamily):
+                times = values["kt"][0] / values["R"][0] / (family.servo.kt / family.servo.R)
+                far += [f"{joint} ({times:.2g} times)"] * (not 1 / _FAR < times < _FAR)
+        if far:
+            message = f"the stall torque is far from the starting servo's on {', '.join(far)}. That suits this motion, "
+            mend = "but forces in contact would be off; check --kp and the masses, or hold it with --bound R=LOW:HIGH"
+            yield flags.flag("far_from_start", [], message + mend)

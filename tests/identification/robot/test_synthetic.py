@@ -123,7 +123,6 @@ def test_a_dataset_is_replaced_only_by_another_synthetic_one(tmp_path):
 
 
 def test_the_reader_finds_the_unit_and_gives_the_logs_back(tmp_path):
-    pytest.importorskip("servowarp.logs.formats.lerobot")
     logs = write_synthetic_robot(config(), tmp_path)
     read, skipped = read_logs([tmp_path], joints=logs[0].joints)
     assert not skipped and all(log.synthetic for log in read)

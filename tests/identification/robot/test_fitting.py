@@ -1,0 +1,214 @@
+"""Fits of synthetic logs that `Sim` made, and of real ones."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+
+import servowarp as sw
+from servowarp.identification import RobotFitConfig, SyntheticRobotConfig, fit_robot
+from servowarp.identification.robot.episodes import Episodes
+from servowarp.identification.robot.fitting import fit_episodes
+from servowarp.identification.robot.playback import Obstacles
+from servowarp.identification.robot.scoring import simulate
+from servowarp.identification.robot.synthetic import TICK, synthesize_robot
+from servowarp.sim.scene import Scene
+
+ARM = Path(__file__).parents[3] / "examples" / "arm.xml"
+FLOOR = TICK / 4  # the mean size of rounding to a tick
+STS = sw.load_servo("sts3215")
+SERVOS = {
+    "shoulder": STS.replace(kt=1.4, R=2.2, armature=0.035, friction_base=0.08, command_delay=0.03),
+    "elbow": STS.replace(kt=1.1, R=3.2, armature=0.02, friction_base=0.03, command_delay=0.015),
+    "wrist": STS.replace(kt=1.25, R=2.6, armature=0.028, friction_base=0.12, command_delay=0.045),
+}
+DRIVE = sw.PD(kp=8.0, kv=0.3, armature=0.01, damping=0.15, frictionloss=0.04, delay=0.02)
+
+
+def record(actuator, episodes=8, **settings):
+    setup = sw.SimConfig(robot=ARM, actuator=actuator, **settings)
+    return synthesize_robot(SyntheticRobotConfig(setup=setup, episodes=episodes))
+
+
+def episodes_and_config(logs, **settings):
+    config = RobotFitConfig(**{"logs": "in memory", "robot": ARM, "ensemble": 0} | settings)
+    return Episodes.of(logs, Scene.of(config), config.joints, {}), config
+
+
+def run(logs, **settings):
+    return fit_episodes(*episodes_and_config(logs, **settings))
+
+
+def kinds(result):
+    return {flag["kind"] for flag in result.results["flags"]}
+
+
+@pytest.fixture(scope="module")
+def unlike_logs():
+    groups = [sw.Bam(servo=servo, firmware_kp=16, joints=name) for name, servo in SERVOS.items()]
+    return record(groups, 12, zeros={"elbow": 0.15})
+
+
+@pytest.fixture(scope="module")
+def unlike(unlike_logs):
+    return run(unlike_logs, servo="sts3215", kp=16, ensemble=8)
+
+
+@pytest.fixture(scope="module")
+def alike_logs():
+    return record(sw.Bam(servo=SERVOS["elbow"], firmware_kp=16))
+
+
+def test_a_different_servo_on_each_joint_is_recovered_as_far_as_the_motion_shows_it(unlike):
+    assert unlike.holdout_mae_rad() < 1.2 * FLOOR < unlike.holdout_mae_rad("unfitted") / 10
+    for name, truth in SERVOS.items():
+        found, stiffness = unlike.results["robot"]["joints"][name], truth.stiffness(16, 7.4)
+        # The wrist carries almost nothing, so its motion shows only ratios to its stiffness.
+        assert name == "wrist" or found["stiffness"] == pytest.approx(stiffness, rel=0.05)
+        damping = truth.motor_damping(16) + truth.friction_viscous
+        assert found["total_damping"] / found["stiffness"] == pytest.approx(damping / stiffness, rel=0.03)
+        own = found["parameters"]
+        assert own["friction_base"] / found["stiffness"] == pytest.approx(truth.friction_base / stiffness, rel=0.1)
+        assert own["armature"] / found["stiffness"] == pytest.approx(truth.armature / stiffness, rel=0.15)
+        assert own["command_delay"] == pytest.approx(truth.command_delay)
+
+
+def test_the_wrong_zero_is_found_and_nothing_else_about_the_model_is_touched(unlike):
+    assert unlike.setup["zeros"] == {"elbow": pytest.approx(0.15, abs=0.02)}
+    assert (unlike.setup["payload"], unlike.setup["mass_scale"]) == ({}, 1)
+    low, high = unlike.results["parameters"]["elbow.zero"]["interval"]
+    assert 0.1 < low < high < 0.2
+    assert unlike.results["loads"]["mass_scale"]["verdict"] == "absorbed"
+    assert {"effective", "assumed"} <= kinds(unlike)
+
+
+def test_every_reported_error_is_that_of_the_saved_setup_in_sim(unlike, unlike_logs):
+    sim = sw.Sim(sw.SimConfig(**unlike.setup).replace(substeps=1), Obstacles().clear)
+    errors = []
+    for log, about in zip(unlike_logs, unlike.results["episodes"], strict=True):
+        if about["held_out"]:
+            sim.reset(qpos=log.position[0])
+            motion = [log.position[0]]
+            for target in log.commands(0.005)[0]:
+                sim.step(target)
+                motion.append(sim.qpos.numpy()[0].copy())
+            at_samples = [np.interp(log.time, 0.005 * np.arange(len(motion)), each) for each in np.transpose(motion)]
+            errors.append(np.abs(np.transpose(at_samples) - log.position))
+    assert unlike.holdout_mae_rad() == pytest.approx(np.concatenate(errors).mean(), rel=1e-6)
+
+
+def test_the_native_model_has_its_reported_error_in_plain_mujoco(unlike, unlike_logs):
+    model, errors = mujoco.MjModel.from_xml_string(unlike.mjcf), []
+    for log, about in zip(unlike_logs, unlike.results["episodes"], strict=True):
+        if about["held_out"]:
+            data = mujoco.MjData(model)
+            data.qpos, motion = log.position[0], [log.position[0]]
+            for target in log.commands(0.005)[0]:
+                data.ctrl = target
+                mujoco.mj_step(model, data)
+                motion.append(data.qpos.copy())
+            at_samples = [np.interp(log.time, 0.005 * np.arange(len(motion)), each) for each in np.transpose(motion)]
+            errors.append(np.abs(np.transpose(at_samples) - log.position))
+    assert unlike.holdout_mae_rad("native") == pytest.approx(np.concatenate(errors).mean(), rel=1e-3)
+    assert unlike.holdout_mae_rad("native") < unlike.holdout_mae_rad("delayed_target") / 3
+
+
+def test_worlds_can_draw_from_the_robots_ensemble(unlike):
+    setup = sw.SimConfig(**unlike.setup)
+    sim = sw.Sim(setup.replace(worlds=64, actuator=[group.replace(ensemble="world") for group in setup.groups]))
+    assert len(np.unique(sim.get_parameter("kt"), axis=0)) == 8  # all joints take the same member
+
+
+def test_like_servos_stay_one_servo_and_held_out_episodes_have_no_say(alike_logs):
+    spoilt = [replace(log, position=log.position * 0.9) if log.episode >= 6 else log for log in alike_logs]
+    clean, other = (run(logs, servo="sts3215", kp=16, holdout="episode=6:7") for logs in (alike_logs, spoilt))
+    assert clean.setup == other.setup and other.holdout_mae_rad() > 20 * clean.holdout_mae_rad()
+    assert [group["joints"] for group in clean.setup["actuator"]] == [["shoulder", "elbow", "wrist"]]
+    assert not clean.setup["zeros"] and clean.holdout_mae_rad() < 1.2 * FLOOR
+
+
+def test_a_pd_drive_and_a_payload_are_recovered():
+    result = run(record(DRIVE, payload={"hand": 0.1}), actuator="pd", kp=8, kd=0.3)
+    (group,) = result.setup["actuator"]
+    for name in ("armature", "damping", "frictionloss", "delay"):
+        assert group[name] == pytest.approx(getattr(DRIVE, name), rel=0.1), name
+    assert result.setup["payload"] == {"hand": pytest.approx(0.1, rel=0.05)} and result.setup["mass_scale"] == 1
+    assert result.holdout_mae_rad() < 1.2 * FLOOR
+
+
+def test_a_known_gain_shows_a_heavier_robot():
+    result = run(record(DRIVE, mass_scale=1.3), actuator="pd", kp=8, kd=0.3)
+    assert result.setup["mass_scale"] == pytest.approx(1.3, rel=0.01) and not result.setup["payload"]
+
+
+def test_groups_of_other_makes_and_a_joint_that_keeps_the_xmls():
+    start = [sw.Bam(servo="mx64", model="m3", joints="shoulder"), sw.PD(kp=8.0, kv=0.3, joints="elbow")]
+    mx = sw.load_servo("mx64", "m3")
+    truth = [start[0].replace(servo=mx.replace(R=1.3 * mx.R), delay=0.01), DRIVE.replace(joints="elbow")]
+    result = run(record(truth), actuator=start)
+    joints = result.results["robot"]["joints"]
+    assert result.holdout_mae_rad() < 1.3 * FLOOR and joints["wrist"]["family"] is None
+    assert joints["shoulder"]["stiffness"] == pytest.approx(mx.stiffness(32, 15) / 1.3, rel=0.1)
+
+
+def test_logs_that_state_several_gains_are_each_played_at_their_own(alike_logs):
+    stiffer = record(sw.Bam(servo=SERVOS["elbow"], firmware_kp=32))
+    logs = [replace(log, kp=16.0) for log in alike_logs[:5]] + [replace(log, kp=32.0) for log in stiffer[5:]]
+    result = run(logs, servo="sts3215", holdout="kp=32")
+    assert result.setup["actuator"][0]["firmware_kp"] == 16 and result.holdout_mae_rad() < 1.3 * FLOOR
+
+
+def test_one_long_log_is_cut_so_that_some_can_be_held_out(alike_logs):
+    arrays = {key: np.concatenate([getattr(log, key) for log in alike_logs]) for key in ("target", "enabled")}
+    whole = replace(alike_logs[0], time=np.arange(len(arrays["target"])) / 30, position=arrays["target"], **arrays)
+    truth = sw.SimConfig(robot=ARM, actuator=sw.Bam(servo=SERVOS["elbow"], firmware_kp=16))
+    result = run([replace(whole, position=simulate(truth, [whole], Obstacles())[0])], servo="sts3215", kp=16)
+    assert result.results["about"]["holdout_logs"] == 2 and result.holdout_mae_rad() < FLOOR
+
+
+def test_what_is_fixed_stays_and_joints_that_are_not_named_are_not_scored(alike_logs):
+    fix = {"R": 3.0, "elbow.zero": 0.05}
+    result = run(alike_logs, servo="sts3215", kp=16, joints="shoulder|elbow", fix=fix, delay=0.02)
+    assert list(result.results["robot"]["joints"]) == ["shoulder", "elbow"]
+    assert {(each["servo"]["R"], each["servo"]["command_delay"]) for each in result.setup["actuator"]} == {(3.0, 0.02)}
+    assert result.setup["zeros"]["elbow"] == 0.05
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "say what drives the joints"),
+        ({"servo": "sts3215", "actuator": "pd"}, "would change nothing"),
+        ({"servo": "sts3215", "kd": 3}, "no D term"),
+        ({"actuator": "pd", "voltage": 12}, "a PD has neither"),
+        ({"servo": "sts3215", "joints": "knee"}, "matches no logged joint"),
+        ({"servo": "sts3215", "fix": {"elbow.zro": 0}}, "elbow.zero"),
+        ({"servo": "sts3215", "fix": {"R": 0}}, "R cannot be 0"),
+        ({"servo": "sts3215", "holdout": "episode=30:49"}, "they run from 0 to 7"),
+        ({"servo": "sts3215", "holdout": "episode=0:"}, "no log to fit"),
+        ({"servo": "sts3215", "holdout": "episode=3-5"}, "FIRST:LAST"),
+    ],
+)
+def test_mistakes_are_explained(alike_logs, settings, message):
+    with pytest.raises(sw.ServowarpError, match=message):
+        run(alike_logs, **settings)
+
+
+def test_the_real_so101(real_data):
+    where = {"logs": real_data / "lerobot/so101_pick_place", "robot": real_data / "so101/scene.xml"}
+    split = {"holdout": "episode=30:49", "joints": "shoulder.*|elbow.*|wrist.*"}
+    result = fit_robot(RobotFitConfig(**where, **split, servo="sts3215", kp=16, ensemble=0))
+    fit, native, delayed = (np.degrees(result.holdout_mae_rad(name)) for name in ("robot", "native", "delayed_target"))
+    assert fit <= 0.40 and native < delayed
+    assert 0.4 < result.results["obstacles"]["contact_share"] < 0.7
+
+
+def test_the_real_biped_is_below_its_authors_figures(real_data):
+    folder = real_data / "lerobot/biped"
+    result = fit_robot(RobotFitConfig(logs=folder / "logs", robot=folder / "robot.xml", actuator="pd", ensemble=0))
+    joints = result.results["robot"]["joints"]
+    for name, theirs in {"left_hipz": 0.30, "left_hipx": 0.26, "left_hipy": 0.85, "left_knee": 0.43}.items():
+        assert np.degrees(joints[name]["holdout_rms_rad"]) < theirs
+    assert sum(own["moves"] for own in joints.values()) == 4

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+import servowarp as sw
+from tests.robots import G, make, pendulum, trajectory, write
+
+ROBOT = """<mujoco><compiler angle="{unit}"/><option timestep="0.005" integrator="implicitfast"/><worldbody>
+<body name="arm"><joint name="arm" axis="0 1 0" range="-{end} {end}" armature="0.01" stiffness="0.1"/>
+<geom type="capsule" size="0.01" fromto="0 0 0 0.1 0 0"/></body>
+<body name="cube" pos="1 0 0"><geom size="0.01"/></body></worldbody>
+<actuator><position joint="arm" kp="2" kv="0.1" gear="2" ctrlrange="-0.6 1.2"/></actuator>
+<keyframe><key name="home" qpos="0.2" ctrl="0.4"/></keyframe></mujoco>"""
+
+
+@pytest.mark.parametrize(("unit", "end"), [("radian", 0.5), ("degree", np.degrees(0.5))])
+def test_a_zero_changes_how_a_joint_counts_and_nothing_else(tmp_path, unit, end):
+    robot = write(tmp_path, ROBOT.format(unit=unit, end=end))
+    plain, moved = make(robot, []), make(robot, [], zeros={"arm": 0.3})
+    motion = trajectory(plain, 60, size=1.0)
+    assert motion.max() > 0.5 and -0.35 < motion.min() < -0.25  # it meets its stop, and its control range
+    np.testing.assert_allclose(trajectory(moved, 60, size=1.0), motion + 0.3, atol=1e-9)
+
+
+def test_masses_are_the_robots_own_and_a_payload_comes_on_top(tmp_path):
+    setup = sw.SimConfig(robot=write(tmp_path, ROBOT.format(unit="radian", end=1)))
+    plain, heavy = setup.load_spec().compile(), setup.replace(mass_scale=2, payload={"arm": 0.5}).load_spec().compile()
+    np.testing.assert_allclose(heavy.body_mass, plain.body_mass * [1, 2, 1] + [0, 0.5, 0])
+    np.testing.assert_allclose(heavy.body_inertia[1], 2 * plain.body_inertia[1])
+    np.testing.assert_allclose(heavy.body_ipos, plain.body_ipos)
+
+
+def test_a_pds_own_friction_holds_below_its_value_and_slips_above(tmp_path):
+    def creep(frictionloss):
+        sim = make(pendulum(tmp_path, mass=0.1), sw.PD(kp=1e-6, armature=0.01, damping=0.02, frictionloss=frictionloss))
+        sim.reset(qpos=[np.pi / 2])
+        for _ in range(50):
+            sim.step([0.0])
+        assert (sim.model.dof_armature[0], sim.get_parameter("joint_damping")[0, 0]) == (0.01, 0.02)
+        return np.pi / 2 - sim.qpos.numpy()[0, 0]
+
+    load = 0.1 * G * 0.1
+    assert creep(1.1 * load) < 1e-3 and creep(0.9 * load) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"zeros": {"amr": 0.1}}, "did you mean 'arm'"), ({"payload": {"hand": 1}}, "no body")]
+)
+def test_an_unknown_name_is_refused(tmp_path, settings, message):
+    with pytest.raises(sw.ServowarpError, match=message):
+        make(pendulum(tmp_path), sw.PD(kp=1), **settings)
