@@ -1,5 +1,6 @@
 """`servowarp fit` and `servowarp score`."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -96,6 +97,7 @@ def fit(
         reading=reading,
     )
     of_robots = given(robot=robot, actuator=actuator, joints=joints, kd=kd, contacts=contacts, limits=limits)
+    run: Callable[..., Any]
     if robot or (config and names_a_robot(config)):
         run = partial(identification.fit_robot, robot_config(config, options | of_robots | given(delay=delay), out))
     elif of_robots:
@@ -103,7 +105,7 @@ def fit(
     else:
         if delay is not None:
             options["fix"] = {"command_delay": delay} | options.get("fix", {})
-        run = partial(identification.fit, identification.FitConfig(**_merge(config, FitResult, options)))  # type: ignore[arg-type]
+        run = partial(identification.fit, identification.FitConfig(**_merge(config, FitResult, options)))
     make_folder(out)
     with progress_bar() as progress:
         result = run(progress)

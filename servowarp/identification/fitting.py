@@ -150,7 +150,8 @@ def _describe_parameters(
     space = problem.space
     point = space.point(best)
     raised = [*flags.mismatch_flags(logs, best), *flags.design_flags(problem.rollout.logs)]
-    if not math.isclose(asked := config.fix.get("command_delay", best.command_delay), best.command_delay, abs_tol=1e-9):
+    asked = config.fix.get("command_delay")
+    if asked is not None and not math.isclose(asked, best.command_delay, abs_tol=1e-9):
         message = f"a delay is whole steps, so {asked:g} s was fixed at {best.command_delay:g}; see --timestep"
         raised.append(flags.flag("rounded", ["command_delay"], message))
     if found.sensitivity:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from servowarp.files import naming
 from servowarp.identification.config import Paths, SearchOptions
-from servowarp.identification.robot.playback import Obstacles
+from servowarp.identification.playback import Obstacles
 from servowarp.logs import LogOptions
 from servowarp.results import RobotFitResult, read_config
 from servowarp.servos.catalogue import bundled_servos
@@ -49,7 +49,7 @@ class RobotFitConfig(SimConfig, Obstacles, SearchOptions):
 
     def sim_config(self) -> SimConfig:
         given = {key: value for key, value in given_settings(self).items() if key in SimConfig.model_fields}
-        return SimConfig(**{"actuator": "bam"} | given)
+        return SimConfig(actuator="bam").replace(**given)
 
 
 def read_robot_config(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """How well a robot's logs pin its fit down: the ensemble, intervals and flags, as plain data for a report."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from servowarp.identification import flags
 from servowarp.identification.robot import search
 from servowarp.identification.robot.families import ServoFamily
 from servowarp.identification.robot.selection import CrossValidation
+from servowarp.identification.robot.space import RobotSpace
 from servowarp.identification.search import uncertainty
 from servowarp.progress import Progress
 
@@ -84,7 +86,7 @@ class Findings:
     def _loads(self) -> dict[str, Any]:
         """For each zero and mass its value, and whether the motion shows it."""
         space, unknowns = self._space, self._space.unknowns
-        deviations, loads = search.load_deviations(self._problem, self._point), {}
+        deviations, loads = _load_deviations(self._problem, self._point), {}
         for index, value in zip(unknowns.loads, space.load_values(self._point[None])[0], strict=True):
             slot = unknowns.slots[index]
             if slot.name in unknowns.fixed:
@@ -138,3 +140,16 @@ class Findings:
             message = f"the stall torque is far from the starting servo's on {', '.join(far)}. That suits this motion, "
             mend = "but forces in contact would be off; check --kp and the masses, or hold it with --bound R=LOW:HIGH"
             yield flags.flag("far_from_start", [], message + mend)
+
+
+def _load_deviations(problem: search.RobotProblem, point: np.ndarray) -> dict[str, float]:
+    """How well the motion shows each zero and mass, with all of them free: standard deviations in coordinates."""
+    unknowns = problem.space.unknowns
+    loads = [name for name, held in unknowns.options.items() if held[0] in unknowns.loads]
+    space = RobotSpace.keeping(unknowns, [*problem.space.options, *loads])
+    if not loads:
+        return {}
+    sensitivity = uncertainty.Sensitivity.at(
+        replace(problem, space=space), space.nearest(problem.space.in_slots(point))
+    )
+    return {name: float(size) for name, size in zip(space.free, sensitivity.deviations, strict=True) if name in loads}

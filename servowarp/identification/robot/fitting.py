@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from servowarp.errors import ServowarpError
+from servowarp.identification.playback import Obstacles
 from servowarp.identification.robot import native, search
 from servowarp.identification.robot.collisions import count_obstacles
 from servowarp.identification.robot.config import RobotFitConfig
 from servowarp.identification.robot.episodes import Episodes
 from servowarp.identification.robot.findings import Findings
 from servowarp.identification.robot.overlays import by_episode, overlays
-from servowarp.identification.robot.playback import Obstacles
 from servowarp.identification.robot.preparation import prepare_fit
 from servowarp.identification.robot.scoring import Baselines, Motion, Scorer, simulate
 from servowarp.identification.robot.space import RobotSpace
@@ -50,7 +50,7 @@ def fit_episodes(
     point = search.fit_shared(problem, config.seed)
     note(problem, point, "shared")
     progress("each joint's own, zeros and masses", 0.2)
-    problem, point = search.fit_options(problem, point, search.load_deviations(problem, point))
+    problem, point = search.fit_options(problem, point)
     note(problem, point, "options")
     progress("polishing in Sim", 0.35)
     problem, point = search.polish(problem, prepared.exact, point)

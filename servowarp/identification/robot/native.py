@@ -9,13 +9,13 @@ import mujoco
 import numpy as np
 
 from servowarp.actuators.builtin.bam import Bam
-from servowarp.actuators.builtin.pd import PD
+from servowarp.actuators.builtin.pd import PD, is_implicit
 from servowarp.actuators.groups import compile_spec
 from servowarp.actuators.mjcf.joints import convert_to_motors, motor_of, read_joints
 from servowarp.actuators.pipeline import whole_steps
 from servowarp.errors import ServowarpError
-from servowarp.identification.robot.families import PDFamily
-from servowarp.identification.robot.playback import Obstacles
+from servowarp.identification.playback import Obstacles
+from servowarp.identification.robot.families import Family, PDFamily
 from servowarp.identification.robot.scoring import Motion, simulate
 from servowarp.identification.robot.search import RobotProblem, refine
 from servowarp.identification.robot.space import RobotSpace
@@ -33,12 +33,12 @@ def closest_drives(setup: SimConfig, problem: RobotProblem, point: np.ndarray) -
     """
     model, unknowns = Scene.of(setup).model, problem.space.unknowns
     joints, timestep = {joint.name: joint for joint in read_joints(model)}, problem.rollout.timestep
-    drives, servos, families = {}, set(), []
-    for group in setup.groups:
-        for name in (group.joints or ()) if isinstance(group, Bam | PD) else ():
+    drives, servos, families = dict[str, PD](), set[str](), list[Family]()
+    for group in (group for group in setup.groups if isinstance(group, Bam | PD)):
+        for name in group.joints or ():
             drives[name] = drive = _linear_part(group, setup) if isinstance(group, Bam) else group
             servos |= {name} if isinstance(group, Bam) else set()
-            family = PDFamily(drive.kp or joints[name].kp or 0.0, model.opt.integrator != 0, timestep)
+            family = PDFamily(drive.kp or joints[name].kp or 0.0, is_implicit(model), timestep)
             family.name = f"pd {name}"
             family.add(drive, drive.override(joints[name]), drive.armature or 0.0)
             families.append(family)
@@ -49,9 +49,9 @@ def closest_drives(setup: SimConfig, problem: RobotProblem, point: np.ndarray) -
         space = RobotSpace.keeping(find_unknowns(families, unknowns.joints, sorted(fitted), loads))
         native = replace(problem, space=space)
         found = refine(native, descend(native, space.nearest(space.resting), tolerance=0.003, stalls=2)[0])
-        for name, (family, values) in space.by_joint(found[None]).items():
+        for name, (own, values) in space.by_joint(found[None]).items():
             if name in servos:
-                drives[name] = family.config(name, {key: each[0] for key, each in values.items()})  # type: ignore[assignment]
+                drives[name] = own.config(name, {key: each[0] for key, each in values.items()})  # type: ignore[assignment]
     return drives
 
 

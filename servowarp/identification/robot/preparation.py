@@ -7,10 +7,10 @@ import numpy as np
 from servowarp.errors import ServowarpError
 from servowarp.identification.config import warp_device
 from servowarp.identification.holdout import hold_out
+from servowarp.identification.playback import Obstacles, Player
 from servowarp.identification.robot.config import RobotFitConfig
 from servowarp.identification.robot.episodes import Episodes
 from servowarp.identification.robot.families import ServoFamily, find_families
-from servowarp.identification.robot.playback import Obstacles, Player
 from servowarp.identification.robot.space import RobotSpace
 from servowarp.identification.robot.start import chosen_setup, gain_factors, starting_setup
 from servowarp.identification.robot.unknowns import Unknowns, find_unknowns, load_slots

@@ -9,8 +9,8 @@ from servowarp.actuators.builtin.bam import Bam
 from servowarp.actuators.builtin.pd import PD
 from servowarp.actuators.mjcf.joints import read_joints
 from servowarp.errors import ServowarpError
+from servowarp.identification.playback import Obstacles, Player
 from servowarp.identification.robot.episodes import Episodes
-from servowarp.identification.robot.playback import Obstacles, Player
 from servowarp.logs import Log
 from servowarp.servos.catalogue import bundled_servos, load_servo
 from servowarp.sim.config import SimConfig
@@ -30,9 +30,9 @@ class Scorer:
 
     def __init__(self, episodes: Episodes) -> None:
         self.episodes, moving = episodes, episodes.moving
-        self.moves = moving.any(axis=0)
+        self.moves: Any = moving.any(axis=0)
         self.scored = np.where(self.moves, moving, episodes.logged & episodes.wanted)
-        self.counted = self.moves if self.moves.any() else episodes.wanted
+        self.counted: np.ndarray = self.moves if self.moves.any() else episodes.wanted
 
     def residuals(self, motion: Sequence[np.ndarray], joint: int, among: np.ndarray | bool = True) -> np.ndarray:
         """Predicted minus measured over a joint's readings in some logs. `motion` may have an axis of worlds."""

@@ -10,7 +10,6 @@ from servowarp.identification.rollouts.base import Rollout
 from servowarp.identification.rollouts.one_dof import OneDofRollout
 from servowarp.identification.search.descent import descend
 from servowarp.identification.search.problem import Problem
-from servowarp.identification.search.uncertainty import LOOSE, Sensitivity
 
 RobotProblem = Problem[RobotSpace]
 
@@ -35,23 +34,10 @@ def fit_shared(problem: RobotProblem, seed: int) -> np.ndarray:
     return descend(problem, found[0][0] if found[0][1] < 1.01 * error else point, tolerance=0.002, stalls=2)[0]
 
 
-def load_deviations(problem: RobotProblem, point: np.ndarray) -> dict[str, float]:
-    """How well the motion shows each zero and mass, with all of them free: standard deviations in coordinates."""
-    unknowns = problem.space.unknowns
-    loads = [name for name, held in unknowns.options.items() if held[0] in unknowns.loads]
-    space = RobotSpace.keeping(unknowns, [*problem.space.options, *loads])
-    if not loads:
-        return {}
-    sensitivity = Sensitivity.at(replace(problem, space=space), space.nearest(problem.space.in_slots(point)))
-    return {name: float(size) for name, size in zip(space.free, sensitivity.deviations, strict=True) if name in loads}
-
-
-def fit_options(
-    problem: RobotProblem, point: np.ndarray, deviations: dict[str, float]
-) -> tuple[RobotProblem, np.ndarray]:
+def fit_options(problem: RobotProblem, point: np.ndarray) -> tuple[RobotProblem, np.ndarray]:
     """Choose options by cross-validation and fit them, until the choice stays the same."""
     unknowns = problem.space.unknowns
-    offered = [name for name in unknowns.options if name not in unknowns.always and deviations.get(name, 0) < LOOSE]
+    offered = [name for name in unknowns.options if name not in unknowns.always]
     if not offered or len(problem.rollout.logs) < MIN_FOLDS:
         return problem, point
     # Joints begin wholly apart. Their parameters trade off, so that one departure alone may show no gain.

@@ -77,7 +77,7 @@ class RobotSpace(Box):
         for slot, values in zip(self.unknowns.slots, self._slot_values(points), strict=True):
             if slot.family:
                 own.setdefault(slot.family, {}).setdefault(slot.owner, {})[slot.parameter] = values
-        found = {}
+        found: dict[str, tuple[Family, dict[str, np.ndarray]]] = {}
         for family, fitted in own.items():
             middle = {}
             if family.starts.keys() - fitted.keys():

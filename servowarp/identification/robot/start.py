@@ -27,7 +27,7 @@ def chosen_setup(config: RobotFitConfig) -> SimConfig:
         raise ServowarpError("say what drives the joints: --servo NAME, --actuator pd, or a config with groups")
     if config.servo is not None and setup.actuator != "bam":
         raise ServowarpError("--servo would change nothing, since the actuators are already given; leave one out")
-    servo = config.servo and str(config.servo)
+    servo = None if config.servo is None else str(config.servo)
     setup = setup.with_preset(servo)
     if servo and config.model in bundled_servos().get(servo.lower(), ()):
         setup = setup.replace(actuator=[group.replace(model=config.model) for group in setup.groups])

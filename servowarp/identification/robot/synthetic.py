@@ -10,8 +10,8 @@ from pydantic import Field
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.groups import prepare
 from servowarp.errors import ServowarpError
+from servowarp.identification.playback import Obstacles, Player
 from servowarp.identification.robot.motions import Excitation, MotionConfig, plan_motions
-from servowarp.identification.robot.playback import Obstacles, Player
 from servowarp.logs import Log
 from servowarp.settings import Integer, NonNegative
 from servowarp.sim.config import SimConfig

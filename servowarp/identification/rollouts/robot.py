@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from servowarp.actuators.builtin.bam import Bam
-from servowarp.identification.robot.playback import Obstacles, Player
+from servowarp.identification.playback import Obstacles, Player
 from servowarp.identification.rollouts.base import Candidates, Rollout
 from servowarp.identification.rollouts.joint_loads import LoadSource
 from servowarp.logs import Log

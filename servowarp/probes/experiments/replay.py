@@ -13,9 +13,9 @@ from pydantic import AfterValidator
 
 from servowarp import statistics
 from servowarp.errors import ServowarpError
+from servowarp.identification.playback import Obstacles, Played, Player
 from servowarp.identification.robot.collisions import count_obstacles
 from servowarp.identification.robot.episodes import Episodes
-from servowarp.identification.robot.playback import Obstacles, Played, Player
 from servowarp.identification.robot.scoring import Baselines, Scorer, unfitted_setup
 from servowarp.logs import LogOptions
 from servowarp.logs.options import ColumnOptions
@@ -70,7 +70,7 @@ def _score(scorer: Scorer, played: Played) -> dict[str, Any]:
     """The errors over the samples of all runs, and the first runs end to end for the plots."""
     logs, motion = scorer.episodes.logs, [positions[:, played.sound] for positions in played.positions]
     joints, errors = {}, []
-    for column in np.flatnonzero(scorer.episodes.wanted):
+    for column in np.flatnonzero(scorer.episodes.wanted).tolist():
         error = scorer.residuals(motion, column)
         errors += [np.abs(error).mean(axis=0)] * bool(scorer.counted[column])
         joints[scorer.episodes.joints[column]] = (

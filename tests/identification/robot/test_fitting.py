@@ -9,9 +9,9 @@ import pytest
 
 import servowarp as sw
 from servowarp.identification import RobotFitConfig, SyntheticRobotConfig, fit_robot
+from servowarp.identification.playback import Obstacles
 from servowarp.identification.robot.episodes import Episodes
 from servowarp.identification.robot.fitting import fit_episodes
-from servowarp.identification.robot.playback import Obstacles
 from servowarp.identification.robot.scoring import simulate
 from servowarp.identification.robot.synthetic import TICK, synthesize_robot
 from servowarp.sim.scene import Scene

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import servowarp as sw
-from servowarp.identification.robot.playback import Obstacles, Player
+from servowarp.identification.playback import Obstacles, Player
 from servowarp.identification.robot.preparation import prepare_fit
 from servowarp.identification.robot.space import RobotSpace
 from servowarp.identification.rollouts.joint_loads import JointLoads, LoadSource
@@ -96,7 +96,7 @@ def test_logs_of_unequal_length_in_batches_move_as_each_does_alone(monkeypatch):
     ]
     logs[2].enabled[60:, 1] = False
     setup = sw.SimConfig(robot=ARM, actuator=DRIVE)
-    monkeypatch.setattr("servowarp.identification.robot.playback._MOST_WORLDS", 4)
+    monkeypatch.setattr("servowarp.identification.playback._MOST_WORLDS", 4)
     for log, together in zip(logs, Player(setup, logs, Obstacles(), copies=2).play().positions, strict=True):
         np.testing.assert_allclose(together[:, 1:], Player(setup, [log], Obstacles()).play().positions[0], atol=1e-12)
 
