@@ -1,6 +1,5 @@
 """Time and memory of a whole fit on the real STS3032 logs, and on ten copies of it."""
 
-import json
 import os
 import subprocess
 import sys
@@ -14,27 +13,15 @@ import numpy as np
 from servowarp.logs import read_logs, write_log
 
 
-def measure(logs: Path, out: Path) -> tuple[int, float, float, float]:
-    """Samples, wall and CPU seconds, and peak MiB of one `servowarp fit` in a process of its own."""
-    command = [
-        sys.executable,
-        "-c",
-        "from servowarp.cli import main; main()",
-        "fit",
-        logs,
-        "--out",
-        out,
-        "--servo",
-        "sts3032",
-    ]
+def run_fit(*arguments: object) -> tuple[float, float, float]:
+    """Wall and CPU seconds, and peak MiB, of one `servowarp fit` in a process of its own."""
+    command = [sys.executable, "-c", "from servowarp.cli import main; main()", "fit", *map(str, arguments)]
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit("the fit failed")
-    wall = time.perf_counter() - started
-    samples = sum(log["samples"] for log in json.loads((out / "result.json").read_text())["results"]["logs"])
-    return samples, wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main() -> None:
@@ -47,7 +34,8 @@ def main() -> None:
             for number, log in enumerate(logs * copies):
                 noise = random.normal(0, 0.001, log.position.shape)  # an exact copy would be counted once
                 write_log(replace(log, position=log.position + noise), folder / f"{number}.json")
-            samples, wall, cpu, peak = measure(folder, Path(scratch, "out"))
+            wall, cpu, peak = run_fit(folder, "--servo", "sts3032", "--out", Path(scratch, "out"))
+            samples = copies * sum(len(log.time) for log in logs)
             print(f"{samples:9,} samples: {wall:5.0f} s wall, {cpu:5.0f} s CPU, {peak:5.0f} MiB", flush=True)
 
 

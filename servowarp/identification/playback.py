@@ -77,7 +77,7 @@ class Player:
 
     def play(self, progress: Progress = silent, zeros: Any = 0.0, gains: np.ndarray | None = None) -> Played:
         """`zeros` are more than the setup's own, (copies, joints). `gains` are each log's factor on `firmware_kp`."""
-        sim, positions = self.sim, {}
+        sim, positions = self.sim, dict[int, np.ndarray]()
         diverged, overflowed = np.zeros((2, self.copies), dtype=bool)
         zeros = np.broadcast_to(zeros, (self.copies, len(self.columns)))
         usual = np.zeros(0) if gains is None else sim.get_parameter("firmware_kp")
@@ -87,7 +87,7 @@ class Player:
             if gains is not None:
                 scaled = usual * np.repeat(gains[batch], self.copies)[:, None]
                 sim.set_parameters(joints=servos, firmware_kp=scaled[:, np.isfinite(usual[0])])
-            logs = [self.logs[index] for index in batch]
+            logs = [self.logs[index] for index in batch.tolist()]
             played = self._play_together(logs, zeros, portion(progress, "", number, len(self._batches)))
             positions.update(zip(batch.tolist(), played, strict=True))
             health = sim.health()

@@ -39,7 +39,7 @@ class HasParameters(ABC):
             whole[name][cells] = arrays.to_cells(given, (len(rows), len(columns)), name)
         setter.set_parameters(self.drive, whole, chosen)
         if setter.ARMATURE in values:
-            self._update_constants(chosen.any(axis=1))
+            self._update_constants(np.unique(rows))
 
     def _rows(self, worlds: Any) -> np.ndarray:
         """In the caller's order, which is that of the values' rows."""

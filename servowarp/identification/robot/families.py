@@ -87,7 +87,7 @@ class ServoFamily(Family):
     def __init__(self, servo: Servo, model: FrictionModel | None, timestep: float) -> None:
         super().__init__(timestep)
         self.servo, self.name, self._groups = servo, servo.actuator, dict[str, Bam]()
-        self.model = model or _WITH_LOAD.get(servo.model, servo.model)
+        self.model: str = model or _WITH_LOAD.get(servo.model) or servo.model
         own = servo.parameters()
         torque = 0.3 * servo.stall_torque(servo.firmware.voltage)  # what a robot usually asks of it
         scales = {"one": 1.0, "torque": torque, "per_torque": 1 / torque, "kt": servo.kt, "ohms": servo.R}

@@ -32,12 +32,12 @@ class Scorer:
         self.episodes, moving = episodes, episodes.moving
         self.moves: Any = moving.any(axis=0)
         self.scored = np.where(self.moves, moving, episodes.logged & episodes.wanted)
-        self.counted: np.ndarray = self.moves if self.moves.any() else episodes.wanted
+        self.counted: Any = self.moves if self.moves.any() else episodes.wanted
 
     def residuals(self, motion: Sequence[np.ndarray], joint: int, among: np.ndarray | bool = True) -> np.ndarray:
         """Predicted minus measured over a joint's readings in some logs. `motion` may have an axis of worlds."""
         rows = [np.zeros((0, *motion[0].shape[1:-1]))]
-        for index in np.flatnonzero(self.scored[:, joint] & among):
+        for index in np.flatnonzero(self.scored[:, joint] & among).tolist():
             measured = self.episodes.logs[index].position[:, joint]
             rows.append((motion[index][..., joint].T - measured).T[np.isfinite(measured)])
         return np.concatenate(rows)

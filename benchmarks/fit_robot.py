@@ -1,0 +1,64 @@
+"""Whole `servowarp fit --robot` commands on the real SO-101 and biped logs, and on ten times the SO-101's episodes."""
+
+import argparse
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.fit_scaling import run_fit
+from servowarp import SimConfig
+from servowarp.identification import LogOptions
+from servowarp.identification.robot.episodes import Episodes
+from servowarp.logs import write_log
+from servowarp.results import RobotFitResult
+from servowarp.sim.scene import Scene
+
+ARM_JOINTS = "shoulder.*|elbow.*|wrist.*"
+PREDICTIONS = ("robot", "native", "target", "delayed_target", "xml", "unfitted")
+
+
+def report(label: str, out: Path, *arguments: object) -> None:
+    wall, cpu, peak = run_fit(*arguments, "--out", out)
+    result = RobotFitResult.load(out)
+    print(f"{label}: {wall:.0f} s wall, {cpu:.0f} s CPU, {peak:.0f} MiB")
+    print(
+        "  held out, °:",
+        ", ".join(f"{name} {np.degrees(result.holdout_mae_rad(name) or 0):.3f}" for name in PREDICTIONS),
+    )
+    joints = {name: own for name, own in result.results["robot"]["joints"].items() if own["moves"]}
+    rms = (f"{name} {np.degrees(own['holdout_rms_rad']):.3f}" for name, own in joints.items())
+    print("  RMS, °:", ", ".join(rms), flush=True)
+
+
+def write_copies(dataset: Path, robot: Path, copies: int, folder: Path) -> None:
+    logs = Episodes.read([dataset], LogOptions(), Scene.of(SimConfig(robot=robot)), None).logs
+    random = np.random.default_rng(0)
+    for number, log in enumerate(logs * copies):
+        noise = random.normal(0, 0.0003, log.position.shape)  # an exact copy would be counted once
+        write_log(replace(log, position=log.position + noise, episode=number), folder / f"{number}.csv")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("so101", "biped", "scaling"))
+    parser.add_argument("--seeds", type=int, default=3)
+    options, data = parser.parse_args(), Path(os.environ["SERVOWARP_REAL_DATA"])
+    dataset, scene, biped = data / "lerobot/so101_pick_place", data / "so101/scene.xml", data / "lerobot/biped"
+    arm = "--robot", scene, "--servo", "sts3215", "--kp", 16, "--joints", ARM_JOINTS
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "out")
+        for seed in range(options.seeds if options.only in (None, "so101") else 0):
+            report(f"SO-101, seed {seed}", out, dataset, *arm, "--holdout", "episode=30:49", "--seed", seed)
+        for seed in range(options.seeds if options.only in (None, "biped") else 0):
+            drives = "--robot", biped / "robot.xml", "--actuator", "pd"
+            report(f"biped, seed {seed}", out, biped / "logs", *drives, "--seed", seed)
+        for copies in (1, 10) if options.only in (None, "scaling") else ():
+            write_copies(dataset, scene, copies, folder := Path(scratch, str(copies)))
+            report(f"{50 * copies} episodes as CSV", out, folder, *arm, "--holdout", "random=0.4")
+
+
+if __name__ == "__main__":
+    main()
