@@ -9,8 +9,8 @@ from benchmarks.peers import ROOT, python_of
 from servowarp.sim.engines.base import choose_engine
 
 USUAL = ("peers", "engine", "env_step", "memory", "commands", "fit", "gpu")
-ON_REQUEST = ("release", "mjlab_parity", "fit_in_sim", "fit_scaling", "fit_coverage", "fit_sysid", "soak")
-ON_REAL_LOGS = ("release", "fit", "fit_in_sim", "fit_scaling", "fit_sysid")
+ON_REQUEST = ("fit_robot", "release", "mjlab_parity", "fit_in_sim", "fit_scaling", "fit_coverage", "fit_sysid", "soak")
+ON_REAL_LOGS = ("fit_robot", "release", "fit", "fit_in_sim", "fit_scaling", "fit_sysid")
 
 
 def main() -> None:

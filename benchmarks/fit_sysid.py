@@ -19,9 +19,9 @@ from mujoco import sysid
 
 from servowarp.identification import RobotFitConfig
 from servowarp.identification.holdout import hold_out
+from servowarp.identification.playback import Obstacles
 from servowarp.identification.robot.episodes import Episodes
 from servowarp.identification.robot.fitting import fit_episodes
-from servowarp.identification.robot.playback import Obstacles
 from servowarp.identification.robot.scoring import Motion, Scorer
 from servowarp.identification.robot.start import chosen_setup
 from servowarp.logs import Log

@@ -1,6 +1,7 @@
 """Fit a robot's drives to its own logs, and score the result in `Sim` beside the baselines."""
 
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,7 @@ def fit_episodes(
     point = search.fit_shared(problem, config.seed)
     note(problem, point, "shared")
     progress("each joint's own, zeros and masses", 0.2)
-    problem, point = search.fit_options(problem, point)
-    note(problem, point, "options")
+    problem, point = search.fit_options(problem, point, partial(note, stage="options"))
     progress("polishing in Sim", 0.35)
     problem, point = search.polish(problem, prepared.exact, point)
     note(problem, point, "polished")

@@ -1,5 +1,6 @@
 """The search for a robot's parameters: joint by joint in SIMD lanes, and then in `Sim`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +35,9 @@ def fit_shared(problem: RobotProblem, seed: int) -> np.ndarray:
     return descend(problem, found[0][0] if found[0][1] < 1.01 * error else point, tolerance=0.002, stalls=2)[0]
 
 
-def fit_options(problem: RobotProblem, point: np.ndarray) -> tuple[RobotProblem, np.ndarray]:
+def fit_options(
+    problem: RobotProblem, point: np.ndarray, on_round: Callable[[RobotProblem, np.ndarray], None]
+) -> tuple[RobotProblem, np.ndarray]:
     """Choose options by cross-validation and fit them, until the choice stays the same."""
     unknowns = problem.space.unknowns
     offered = [name for name in unknowns.options if name not in unknowns.always]
@@ -48,6 +51,7 @@ def fit_options(problem: RobotProblem, point: np.ndarray) -> tuple[RobotProblem,
         space = RobotSpace.keeping(unknowns, kept)
         start, problem = space.nearest(problem.space.in_slots(point)), replace(problem, space=space)
         point, _ = descend(problem, start, tolerance=0.001, stalls=3, span=0.1)
+        on_round(problem, point)
         kept = CrossValidation(problem, point).choose(kept, offered)
     return problem, point
 
