@@ -11,6 +11,7 @@ from servowarp.reports.robot_logs import degrees
 from servowarp.results import Result
 
 CONFIG, NATIVE = "robot.toml", "native.xml"
+_OURS = "<!-- The closest native actuators to a fit by servowarp."
 # How a fit was run is no part of the robot.
 _KEPT = ("robot", "timestep", "substeps", "integrator", "keyframe", "zeros", "mass_scale", "payload", "feet", "battery")
 _IDLE = {"keep_order": False, "armature_scale": 1.0, "backlash": 0.0, "gain_scale": 1.0, "friction_scale": 1.0}
@@ -33,11 +34,14 @@ def write_robot_files(result: Result, out: Path) -> list[Path]:
     write_whole(out / CONFIG, f"# Fitted by servowarp. {_error_of(results['robot'], results)}\n{tomli_w.dumps(table)}")
     if mjcf := results["native"]["mjcf"]:
         comment = (
-            f"<!-- The closest native actuators to a fit by servowarp. {_error_of(results['native'], results)}\n"
+            f"{_OURS} {_error_of(results['native'], results)}\n"
+            "     Each fitted joint's ctrl is its target, times any gear that its position actuator had.\n"
             "     MuJoCo starts a delayed actuator with controls of 0, so a joint that starts elsewhere twitches. -->\n"
         )
         write_whole(out / NATIVE, comment + mjcf)
         written.append(out / NATIVE)
+    elif (out / NATIVE).is_file() and (out / NATIVE).read_bytes().startswith(_OURS.encode()):
+        (out / NATIVE).replace(out / f"earlier_{NATIVE}")  # it must not pass for this fit's
     return written
 
 

@@ -62,7 +62,8 @@ def _summary(results: Results, predictions: Results) -> Table:
         f"{log['duration_s']:.0f} s of logs, fitted in {results['seconds']:.0f} s at steps of {about['timestep']:g} s."
         " Each episode runs in Sim from its first pose at rest, and is never corrected. A joint counts in the episodes "
         "where it is told to move. XML is the model's own actuators, and unfitted is where the fit started. "
-        f"It ran {_drives(results['setup'])}."
+        "The native MJCF's error includes a twitch at each start, while MuJoCo's delay line still holds zeros. "
+        f"The fit ran {_drives(results['setup'])}."
     )
     title = f"Mean absolute error, °: {about['train_logs']} episodes fitted, {held}"
     return Table(title, ("prediction", "fitted", "held out"), rows, caption)

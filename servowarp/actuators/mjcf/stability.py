@@ -24,16 +24,7 @@ def check_stable(
     M is the inertia that these DOFs feel in the default pose, with `armature` on them and all else free.
     Each argument broadcasts to (cases, joints), and every case must be stable.
     """
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
-    mujoco.mj_comPos(model, data)
-    mujoco.mj_tendon(model, data)
-    mujoco.mj_makeM(model, data)
-    mujoco.mj_factorM(model, data)
-    mobility = np.zeros((len(dofs), model.nv))
-    mujoco.mj_solveM(model, data, mobility, np.eye(model.nv)[dofs])
-    bare_inertia = np.linalg.inv(mobility[:, dofs]) - np.diag(model.dof_armature[dofs])
-
+    links = link_inertia(model, dofs)
     explicit_joint_damping = model.opt.integrator == mujoco.mjtIntegrator.mjINT_EULER and (
         model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_EULERDAMP
     )
@@ -44,7 +35,7 @@ def check_stable(
     def weakest_mode(dt: float) -> tuple[float, int]:
         diagonals = np.zeros((1, len(dofs))) + 4 * np.asarray(armature) + 2 * dt * damping - dt**2 * springs
         cases = np.unique(diagonals, axis=0)
-        values, modes = np.linalg.eigh(4 * bare_inertia + cases[:, None] * np.eye(len(dofs)))
+        values, modes = np.linalg.eigh(4 * links + cases[:, None] * np.eye(len(dofs)))
         worst = values[:, 0].argmin()
         return values[worst, 0], int(np.abs(modes[worst, :, 0]).argmax())
 
@@ -58,3 +49,16 @@ def check_stable(
         f"its inertia at a timestep of {model.opt.timestep:g} s. Use a timestep of {stable:.3g} s or less, "
         "lower the gain, or add armature"
     )
+
+
+def link_inertia(model: mujoco.MjModel, dofs: np.ndarray) -> np.ndarray:
+    """The inertia matrix that these DOFs feel in the default pose, with all else free, less their own armature."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_tendon(model, data)
+    mujoco.mj_makeM(model, data)
+    mujoco.mj_factorM(model, data)
+    mobility = np.zeros((len(dofs), model.nv))
+    mujoco.mj_solveM(model, data, mobility, np.eye(model.nv)[dofs])
+    return np.linalg.inv(mobility[:, dofs]) - np.diag(model.dof_armature[dofs])

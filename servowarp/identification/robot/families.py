@@ -15,6 +15,7 @@ from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam
 from servowarp.actuators.builtin.pd import PD, is_implicit
 from servowarp.actuators.mjcf.joints import Joint, read_joints
+from servowarp.actuators.mjcf.stability import link_inertia
 from servowarp.identification.search.space import Axis, default_axes, value_in
 from servowarp.servos import linear
 from servowarp.servos.catalogue import load_servo
@@ -35,7 +36,7 @@ Values = Mapping[str, Any]
 
 _DELAY = Axis(0.0, 0.25, (0.0, 0.06), knee=0.02)  # s. A robot's bus and host add to the servo's own
 _WITH_LOAD: dict[str, FrictionModel] = {"m1": "m3", "m2": "m4"}
-_STABLE = 1.2  # times the least armature at which a joint with no link is stable
+_STABLE = 1.2  # times the gains, which is a little more than Sim asks
 
 
 class Family(ABC):
@@ -53,6 +54,8 @@ class Family(ABC):
         self.starts: dict[str, dict[str, float]] = {}
         """By joint, a value for each axis."""
         self.voltages: dict[str, float] = {}
+        self.link_inertia: dict[str, float] = {}
+        """By joint, as much of its links' inertia as stability can count on."""
 
     @abstractmethod
     def law(self, joint: str, values: Values) -> dict[str, Any]:
@@ -72,13 +75,13 @@ class Family(ABC):
             "total_damping": linear.motor_damping(law, law["firmware_kp"]) + law["friction_viscous"],
         }
 
-    def stable(self, joint: str, values: Values) -> dict[str, Any]:
-        """The values with enough armature for this timestep, so that Sim takes every candidate."""
+    def least_armature(self, joint: str, values: Values) -> Any:
+        """With less, Sim would refuse the joint as unstable at this timestep."""
         law, dt = self.law(joint, values), self.timestep
         explicit = linear.motor_damping(law, law["firmware_kp"]) - law["implicit_damping"]
         stiffness = linear.stiffness(law, law["firmware_kp"], self.voltages[joint])
         least = _STABLE * (dt * explicit / 2 + dt**2 * stiffness / 4) - dt * law["friction_viscous"] / 2
-        return {**values, "armature": np.maximum(values["armature"], least)}
+        return least - self.link_inertia.get(joint, 0.0)
 
 
 class ServoFamily(Family):
@@ -184,9 +187,20 @@ def find_families(setup: SimConfig, model: mujoco.MjModel, friction: FrictionMod
                 armature = float(model.joint(name).armature[0]) if group.armature is None else group.armature
                 key = joint.kp, joint.kv, joint.damping, joint.frictionloss, armature, group.delay
                 families.setdefault(key, PDFamily(joint.kp or 0.0, implicit, timestep)).add(group, joint, armature)
+    _share_link_inertia(list(families.values()), model)
     counts, seen = Counter(family.name for family in families.values()), Counter[str]()
     for family in families.values():
         if counts[family.name] > 1 or family.name in joints:
             seen[family.name] += 1
             family.name += f"_{seen[family.name]}"
     return list(families.values())
+
+
+def _share_link_inertia(families: Sequence[Family], model: mujoco.MjModel) -> None:
+    """Joints that turn the same link cannot each count on all of it, so each gets the share that holds for all."""
+    owners = {joint: family for family in families for joint in family.starts}
+    inertia = link_inertia(model, np.array([model.joint(joint).dofadr[0] for joint in owners]))
+    own = np.maximum(np.diag(inertia), 1e-15)
+    share = max(0.0, np.linalg.eigvalsh(inertia / np.sqrt(np.outer(own, own)))[0])
+    for (joint, family), size in zip(owners.items(), share * own, strict=True):
+        family.link_inertia[joint] = size

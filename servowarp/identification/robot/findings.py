@@ -19,7 +19,9 @@ _ADVICE = "add the motions of `servowarp trajectories --robot`, which vary each 
 
 
 class Findings:
-    def __init__(self, problem: search.RobotProblem, point: np.ndarray) -> None:
+    def __init__(self, problem: search.RobotProblem, point: np.ndarray, disagreement: float) -> None:
+        """`disagreement` is that of `search.disagreement`."""
+        self._disagreement = disagreement
         self._problem, self._space, self._point = problem, problem.space, point
         self._sensitivity = uncertainty.Sensitivity.at(problem, point) if len(point) else None
         self.members: list[np.ndarray] = []
@@ -119,7 +121,16 @@ class Findings:
             if family and "friction_viscous" not in family.usually_fitted and not self._moves("friction_viscous"):
                 message = f"torque is never off in the fitted logs, so the {family.name}'s viscous friction cannot be "
                 yield flags.flag("never_released", [], message + "told from back-EMF, and keeps its starting value")
+        if self._disagreement:
+            yield flags.flag(
+                "not_one_joint",
+                [],
+                f"the search moves one joint at a time, which is {np.degrees(self._disagreement):.2f}° from Sim here. "
+                "Passive or linked joints, backlash, contacts and limits do that. The errors are still Sim's, but the "
+                "parameters, zeros and masses may be wrong; --fix those that you know",
+            )
         yield from self._far_from_start()
+        yield from self._not_from_the_logs()
         if self._sensitivity:
             groups = uncertainty.loose_groups(self._problem, self.members, self._sensitivity)
             yield from flags.parameter_flags(space, self._point, groups, lambda name: _ADVICE)
@@ -128,6 +139,21 @@ class Findings:
             yield flags.flag("few_logs", [], message + "parameters, and no zero or mass was fitted")
         if count < uncertainty.MIN_LOGS:
             yield flags.too_few_to_resample()
+
+    def _not_from_the_logs(self) -> Iterator[flags.Flag]:
+        by_joint, fitted = (
+            self._space.by_joint(self._point[None]),
+            {slot.owner for slot in self._space.unknowns.slots if slot.family},
+        )
+        if others := [joint for joint in by_joint if joint not in fitted]:
+            message = (
+                f"not fitted, and so given the median parameters of the like joints that were: {', '.join(others)}"
+            )
+            yield flags.flag("borrowed", [], message)
+        for joint, (family, values) in by_joint.items():
+            if joint in fitted and values["armature"][0] == family.least_armature(joint, values)[0]:
+                message = f"the armature of {joint} is the least that is stable at this step; try a smaller --timestep"
+                yield flags.flag("at_bound", [], message)
 
     def _far_from_start(self) -> Iterator[flags.Flag]:
         """Free motion hardly shows how strong a servo is, and a grasp or a push in simulation depends on it."""

@@ -54,8 +54,11 @@ def fit_episodes(
     problem, point = search.fit_options(problem, point, partial(note, stage="options"))
     progress("polishing in Sim", 0.35)
     problem, point = search.polish(problem, prepared.exact, point)
+    if search.disagreement(problem, prepared.fast, point):  # the options were chosen on the wrong residuals
+        problem, point = search.fit_options(problem, point, partial(note, stage="options"))
+        problem, point = search.polish(problem, prepared.exact, point)
     note(problem, point, "polished")
-    found = Findings(problem, point)
+    found = Findings(problem, point, search.disagreement(problem, prepared.fast, point))
     found.resample(config.ensemble, config.seed, lambda what, done: progress(what, 0.5 + 0.3 * done))
 
     progress("scoring in Sim", 0.8)

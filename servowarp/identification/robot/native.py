@@ -11,12 +11,12 @@ import numpy as np
 from servowarp.actuators.builtin.bam import Bam
 from servowarp.actuators.builtin.pd import PD, is_implicit
 from servowarp.actuators.groups import compile_spec
-from servowarp.actuators.mjcf.joints import convert_to_motors, motor_of, read_joints
+from servowarp.actuators.mjcf.joints import actuators_of, control_address, convert_to_motors, motor_of, read_joints
 from servowarp.actuators.pipeline import whole_steps
 from servowarp.errors import ServowarpError
 from servowarp.identification.playback import Obstacles
 from servowarp.identification.robot.families import Family, PDFamily
-from servowarp.identification.robot.scoring import Motion, simulate
+from servowarp.identification.robot.scoring import Motion, simulate, xml_setup
 from servowarp.identification.robot.search import RobotProblem, refine
 from servowarp.identification.robot.space import RobotSpace
 from servowarp.identification.robot.unknowns import find_unknowns
@@ -34,6 +34,7 @@ def closest_drives(setup: SimConfig, problem: RobotProblem, point: np.ndarray) -
     model, unknowns = Scene.of(setup).model, problem.space.unknowns
     joints, timestep = {joint.name: joint for joint in read_joints(model)}, problem.rollout.timestep
     drives, servos, families = dict[str, PD](), set[str](), list[Family]()
+    link_inertia = {name: size for family in unknowns.families for name, size in family.link_inertia.items()}
     for group in (group for group in setup.groups if isinstance(group, Bam | PD)):
         for name in group.joints or ():
             drives[name] = drive = _linear_part(group, setup) if isinstance(group, Bam) else group
@@ -41,6 +42,7 @@ def closest_drives(setup: SimConfig, problem: RobotProblem, point: np.ndarray) -
             family = PDFamily(drive.kp or joints[name].kp or 0.0, is_implicit(model), timestep)
             family.name = f"pd {name}"
             family.add(drive, drive.override(joints[name]), drive.armature or 0.0)
+            family.link_inertia = link_inertia
             families.append(family)
     fitted = {slot.owner for slot in unknowns.slots if slot.family}
     if fitted & servos:
@@ -79,25 +81,41 @@ def native_mjcf(setup: SimConfig, drives: dict[str, PD]) -> str:
         spec.option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{setup.integrator.upper()}")
     model = compile_spec(spec)
     joints = {joint.name: drives[joint.name].override(joint) for joint in read_joints(model) if joint.name in drives}
+    were_servos = {joint.name for joint in read_joints(model) if joint.kp}
     convert_to_motors(spec, model, list(joints))
     for name, joint in joints.items():
         drive, actuator = drives[name], motor_of(spec, name)
         drive.set_joint_terms(spec, name)
-        actuator.set_to_position(kp=joint.kp, kv=joint.kv)
-        for kind, ends in (("ctrl", joint.target_range), ("force", joint.force_range)):
+        gear = joint.gear if name in were_servos else 1.0  # so that `ctrl` means what it did
+        actuator.set_to_position(kp=(joint.kp or 0.0) / gear**2, kv=joint.kv / gear**2)
+        actuator.gear[0] = gear
+        for kind, ends in (
+            ("ctrl", np.multiply(joint.target_range, gear)),
+            ("force", np.divide(joint.force_range, gear)),
+        ):
             if np.isfinite(ends).all():
                 setattr(actuator, f"{kind}limited", mujoco.mjtLimited.mjLIMITED_TRUE)
-                setattr(actuator, f"{kind}range", ends)
+                setattr(actuator, f"{kind}range", np.sort(ends))
         delay = joint.delay if drive.delay is None else as_range(drive.delay).middle
         if lag := whole_steps(delay, spec.option.timestep):
             actuator.delay, actuator.nsample = lag * spec.option.timestep, lag + 1
     folder = Path(spec.modelfiledir)
     spec.meshdir, spec.texturedir = (str((folder / own).resolve()) for own in (spec.meshdir, spec.texturedir))
-    compile_spec(spec)
+    _aim_keyframes(spec, [name for name in joints if name not in were_servos])
     try:
         return spec.to_xml()
     except ValueError as error:
         raise ServowarpError(f"MuJoCo cannot write the model: {' '.join(str(error).split())}") from None
+
+
+def _aim_keyframes(spec: mujoco.MjSpec, joints: Sequence[str]) -> None:
+    """These joints' controls were torques, and are now targets: each keyframe's own pose."""
+    model = compile_spec(spec)
+    for key, pose, controls in zip(spec.keys, model.key_qpos, model.key_ctrl.copy(), strict=True):
+        for joint in map(model.joint, joints):
+            controls[control_address(model, actuators_of(model, joint.id)[0])] = pose[joint.qposadr[0]]
+        key.ctrl = controls
+    compile_spec(spec)
 
 
 def play_mjcf(mjcf: str, setup: SimConfig, logs: Sequence[Log], obstacles: Obstacles) -> Motion:
@@ -106,4 +124,4 @@ def play_mjcf(mjcf: str, setup: SimConfig, logs: Sequence[Log], obstacles: Obsta
         path = Path(folder, "native.xml")
         path.write_text(mjcf, encoding="utf-8")
         shared = {key: getattr(setup, key) for key in ("keyframe", "engine", "threads")}
-        return simulate(SimConfig(robot=path, actuator=(), **shared), logs, obstacles)
+        return simulate(xml_setup(SimConfig(robot=path, **shared), logs), logs, obstacles)

@@ -75,7 +75,7 @@ def _unknowns(config: RobotFitConfig, start: SimConfig, scene: Scene, training: 
             # With torque always on it cannot be told from back-EMF, which is far larger.
             family.usually_fitted = tuple(name for name in family.usually_fitted if name != "friction_viscous")
     fix = config.fix | ({} if config.delay is None else {"command_delay": config.delay})
-    loads = load_slots(scene.model, fitted)
+    loads = load_slots(start, scene.model, fitted)
     return find_unknowns(families, training.joints, fitted, loads, fix=fix, bound=config.bound, free=config.free)
 
 

@@ -87,13 +87,15 @@ def simulate(setup: SimConfig, logs: Sequence[Log], obstacles: Obstacles, gains:
     return [positions[:, 0] for positions in played.positions]
 
 
-def xml_setup(setup: SimConfig, joints: Sequence[str]) -> SimConfig:
+def xml_setup(setup: SimConfig, logs: Sequence[Log]) -> SimConfig:
     """The robot as its file has it, under its own position actuators."""
     plain = setup.replace(actuator=(), battery=None, randomize=(), zeros={}, mass_scale=1.0, payload={})
     for joint in read_joints(Scene.of(plain).model):
-        if joint.name in joints and joint.kp is None:
+        if joint.name in logs[0].joints and joint.kp is None:
             raise ServowarpError(f"the XML has no position actuator on {joint.name}")
-    return plain
+    # MuJoCo's own cannot be switched off. Our PD can, and equals them otherwise.
+    released = np.array(logs[0].joints)[np.any([~log.enabled.all(axis=0) for log in logs], axis=0)]
+    return plain.replace(actuator=[PD(joints=[joint]) for joint in released.tolist()])
 
 
 def unfitted_setup(setup: SimConfig) -> SimConfig | None:
@@ -132,7 +134,7 @@ class Baselines:
             "delayed_target": delayed_targets(logs, self._delay),
         }
         try:
-            self.motions["xml"] = simulate(xml_setup(setup, logs[0].joints), logs, obstacles)
+            self.motions["xml"] = simulate(xml_setup(setup, logs), logs, obstacles)
         except ServowarpError as error:
             self.motions["xml"], self._reasons["xml"] = None, str(error)
 

@@ -18,6 +18,7 @@ MIN_FOLDS = 4  # with fewer, a steady gain cannot be told from luck
 _SCOUT_TRACKS = 8  # for each joint
 _DRAWS, _STARTS = 64, 3
 _MOST_ROUNDS = 5
+_HARMLESS = 0.001  # rad, under an encoder tick
 _MOST_POLISHES = 4
 _WORTH_POLISHING = 0.01  # the share of the error that a round in Sim must gain to earn another
 
@@ -87,3 +88,10 @@ def refine(problem: RobotProblem, point: np.ndarray) -> np.ndarray:
     return descend(replace(problem, held=space.axes_of("command_delay")), point, tolerance=0.001, stalls=1, span=0.03)[
         0
     ]
+
+
+def disagreement(polished: RobotProblem, fast: Rollout, point: np.ndarray) -> float:
+    """The mean distance in rad between Sim and the one-joint rollout, if it is enough to mislead a search; else 0."""
+    in_sim, alone = polished.residuals(point[None])[:, 0], replace(polished, rollout=fast).residuals(point[None])[:, 0]
+    distance = float(np.sum(np.abs(in_sim - alone) * polished.weights))
+    return distance if distance > max(0.5 * polished.error(point), _HARMLESS) else 0.0

@@ -83,7 +83,13 @@ class RobotSpace(Box):
             if family.starts.keys() - fitted.keys():
                 medians = np.median([list(values.values()) for values in fitted.values()], axis=0)
                 middle = dict(zip(family.axes, medians, strict=True))
-            found |= {joint: (family, family.stable(joint, fitted.get(joint, middle))) for joint in family.starts}
+            for joint in family.starts:
+                own_values = dict(fitted.get(joint, middle))
+                if f"{joint}.armature" not in self.unknowns.fixed:
+                    own_values["armature"] = np.maximum(
+                        own_values["armature"], family.least_armature(joint, own_values)
+                    )
+                found[joint] = family, own_values
         return found
 
     def load_values(self, points: np.ndarray) -> np.ndarray:
@@ -98,8 +104,17 @@ class RobotSpace(Box):
         for column, joint in enumerate(self.unknowns.joints):
             for name, values in laws.get(joint, first).items():
                 candidates[name][:, column] = values
-        as_modelled = [source.kind == "mass_scale" for source in self.unknowns.sources]
-        return candidates | {"factors": np.column_stack([np.ones(len(points)), self.load_values(points) - as_modelled])}
+        return candidates | {"factors": self._factors(points)}
+
+    def _factors(self, points: np.ndarray) -> np.ndarray:
+        """On the model, which has the loads that the fit started with, and on each source of load."""
+        slots, values = [self.unknowns.slots[index] for index in self.unknowns.loads], self.load_values(points).T
+        scale = values[0] / slots[0].modelled  # `mass_scale` comes first
+        others = [
+            value - slot.modelled * (scale if slot.parameter == "payload" else 1.0)
+            for slot, value in zip(slots[1:], values[1:], strict=True)
+        ]
+        return np.column_stack([np.ones(len(points)), scale - 1, *others])
 
     def setup(self, start: SimConfig, point: np.ndarray, members: Sequence[np.ndarray] = ()) -> SimConfig:
         """The simulation at a point. Joints that come out alike are one group."""
@@ -119,11 +134,11 @@ class RobotSpace(Box):
         return start.replace(actuator=[config.replace(joints=joints) for config, joints in groups.values()])
 
     def corrections(self, start: SimConfig, point: np.ndarray) -> dict[str, Any]:
-        """`zeros`, `mass_scale` and `payload`: those of `start`, and what the fit adds."""
-        found = list(zip(self.unknowns.sources, self.load_values(point[None])[0].tolist(), strict=True))
-        scale = next((value for source, value in found if source.kind == "mass_scale"), 1.0)
-        tables = {"zero": dict(start.zeros), "payload": {body: scale * mass for body, mass in start.payload.items()}}
-        for source, value in found:
-            if source.kind in tables and value:
-                tables[source.kind][source.owner] = tables[source.kind].get(source.owner, 0.0) + value
-        return {"zeros": tables["zero"], "mass_scale": start.mass_scale * scale, "payload": tables["payload"]}
+        """`zeros`, `mass_scale` and `payload`: the fit's, and any others of `start`."""
+        (_, scale), *others = zip(self.unknowns.sources, self.load_values(point[None])[0].tolist(), strict=True)
+        carried = {body: mass * scale / start.mass_scale for body, mass in start.payload.items()}
+        tables = {"zero": dict(start.zeros), "payload": carried}
+        for source, value in others:
+            tables[source.kind][source.owner] = value
+        zeros, payload = ({name: value for name, value in table.items() if value} for table in tables.values())
+        return {"zeros": zeros, "mass_scale": scale, "payload": payload}

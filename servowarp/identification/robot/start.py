@@ -17,6 +17,7 @@ from servowarp.logs import Log
 from servowarp.ranges import as_range
 from servowarp.servos.catalogue import bundled_servos, load_servo
 from servowarp.sim.config import SimConfig
+from servowarp.sim.robot import BUNDLED_ROBOTS
 from servowarp.sim.scene import Scene
 
 
@@ -49,7 +50,7 @@ def starting_setup(config: RobotFitConfig, scene: Scene, logs: Sequence[Log]) ->
     """The setup, and what was assumed in it."""
     setup, assumed = chosen_setup(config), []
     joints, stated_gains = read_joints(scene.model), Counter(log.kp for log in logs if log.kp)
-    groups = []
+    groups, from_preset = [], isinstance(config.sim_config().actuator, str) and config.robot in BUNDLED_ROBOTS
     for group in setup.groups:
         if isinstance(group, Bam):
             kp = config.kp or group.firmware_kp or next(iter(dict(stated_gains.most_common())), None)
@@ -57,6 +58,8 @@ def starting_setup(config: RobotFitConfig, scene: Scene, logs: Sequence[Log]) ->
             if kp is None:
                 servo, kp = group.load()
                 assumed.append(f"no gain was given, so the {servo.actuator}'s usual {kp:g} was assumed; see --kp")
+            elif from_preset and not config.kp:
+                assumed.append(f"no gain was given, so the robot's preset of {kp:g} was assumed; see --kp")
             group = group.replace(firmware_kp=kp * as_range(group.gain_scale).middle, gain_scale=1.0)
             group = group.replace(friction_scale=1.0, ensemble=None, ensemble_per_joint=False, stiff_friction=True)
         elif isinstance(group, PD):
@@ -67,7 +70,8 @@ def starting_setup(config: RobotFitConfig, scene: Scene, logs: Sequence[Log]) ->
 
     battery = _battery(config, setup, logs, assumed) if any(isinstance(group, Bam) for group in groups) else None
     if _draws(setup):
-        assumed.append("the config's ranges are not fitted and not saved: the fit is of one robot, at their middles")
+        source = "preset" if from_preset else "config"
+        assumed.append(f"the {source}'s ranges are not fitted and not saved: the fit is of one robot, at their middles")
     engine: dict[str, Any] = {"timestep": setup.timestep or float(scene.model.opt.timestep)}
     return setup.replace(actuator=groups, battery=battery or setup.battery, randomize=(), **engine), assumed
 

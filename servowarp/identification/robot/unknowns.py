@@ -1,7 +1,7 @@
 """All that a robot's fit could move: each joint's parameters, its zero, the robot's mass and its payloads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import mujoco
 
@@ -9,9 +9,9 @@ from servowarp.errors import ServowarpError, suggest
 from servowarp.identification.robot.families import Family
 from servowarp.identification.rollouts.joint_loads import LoadSource, carries
 from servowarp.identification.search.space import Axis
+from servowarp.sim.config import SimConfig
 
-_ZERO = Axis(-0.5, 0.5, (0.0, 0.0), knee=0.2)  # rad
-_MASS_SCALE = Axis(1 / 3, 3.0, (1.0, 1.0))
+_ZERO_REACH = 0.5  # rad, about as far as its effect stays linear
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Slot:
     unit: str
     family: Family | None = None
     """None for a load."""
+    modelled: float = 0.0
+    """A load's value in the model that the rollouts were built from."""
 
     @property
     def name(self) -> str:
@@ -85,7 +87,7 @@ def find_unknowns(
         rest = fix[max(given, key=lambda name: (name == slot.name, len(name)))] if given else slot.rest
         bounded = [name for name in bound if slot.is_named(name)]
         axis = slot.axis.within(*bound[max(bounded, key=len)]) if bounded else slot.axis
-        unknowns.slots.append(Slot(slot.owner, slot.parameter, axis, rest, slot.unit, slot.family))
+        unknowns.slots.append(replace(slot, axis=axis, rest=rest))
         unknowns.fixed |= {slot.name} if given else set()
     _add_options(unknowns, [*free, *bound])
     return unknowns
@@ -138,14 +140,23 @@ def _check_names(
             least = fix[name] if option == "fix" else bound[name][0] if option == "bound" else 1.0
             if (least < 0 <= axis.low) or (option == "fix" and least == 0 and axis.knee is None):
                 raise ServowarpError(f"{option}: {name} cannot be {least:g}")
+            if option == "fix" and named[0].parameter == "zero" and not axis.low <= least <= axis.high:
+                raise ServowarpError(f"fix: {name} is in rad; for one so far off, give --zero or a config's `zeros`")
 
 
-def load_slots(model: mujoco.MjModel, fitted: Sequence[str]) -> list[Slot]:
+def load_slots(start: SimConfig, model: mujoco.MjModel, fitted: Sequence[str]) -> list[Slot]:
     """The robot's mass; a payload on the last fitted link of each limb; and the zero of each fitted joint."""
     links = {int(model.joint(name).bodyid[0]) for name in fitted}
-    slots = [Slot("", "mass_scale", _MASS_SCALE, 1.0, "")]
+
+    def slot(owner: str, parameter: str, unit: str, value: float, low: float, high: float, knee: float | None) -> Slot:
+        return Slot(owner, parameter, Axis(low, high, (value, value), knee), value, unit, modelled=value)
+
+    slots = [slot("", "mass_scale", "", start.mass_scale, start.mass_scale / 3, start.mass_scale * 3, None)]
     for tip in sorted(links):
-        if model.body(tip).name and not any(carries(model, tip, other) for other in links - {tip}):
+        if (body := model.body(tip).name) and not any(carries(model, tip, other) for other in links - {tip}):
             limb = max(model.body_subtreemass[link] for link in links if carries(model, link, tip))
-            slots.append(Slot(model.body(tip).name, "payload", Axis(0.0, 3 * limb, (0.0, 0.0), 0.2 * limb), 0.0, "kg"))
-    return slots + [Slot(name, "zero", _ZERO, 0.0, "rad") for name in fitted]
+            slots.append(slot(body, "payload", "kg", start.payload.get(body, 0.0), 0.0, 3 * limb, 0.2 * limb))
+    for joint in fitted:
+        zero = start.zeros.get(joint, 0.0)
+        slots.append(slot(joint, "zero", "rad", zero, zero - _ZERO_REACH, zero + _ZERO_REACH, 0.2 + abs(zero)))
+    return slots

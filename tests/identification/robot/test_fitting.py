@@ -12,9 +12,11 @@ from servowarp.identification import RobotFitConfig, SyntheticRobotConfig, fit_r
 from servowarp.identification.playback import Obstacles
 from servowarp.identification.robot.episodes import Episodes
 from servowarp.identification.robot.fitting import fit_episodes
+from servowarp.identification.robot.native import native_mjcf
 from servowarp.identification.robot.scoring import simulate
 from servowarp.identification.robot.synthetic import TICK, synthesize_robot
 from servowarp.sim.scene import Scene
+from tests.robots import chain, pendulum, write
 
 ARM = Path(__file__).parents[3] / "examples" / "arm.xml"
 FLOOR = TICK / 4  # the mean size of rounding to a tick
@@ -28,7 +30,7 @@ DRIVE = sw.PD(kp=8.0, kv=0.3, armature=0.01, damping=0.15, frictionloss=0.04, de
 
 
 def record(actuator, episodes=8, **settings):
-    setup = sw.SimConfig(robot=ARM, actuator=actuator, **settings)
+    setup = sw.SimConfig(**{"robot": ARM, "actuator": actuator} | settings)
     return synthesize_robot(SyntheticRobotConfig(setup=setup, episodes=episodes))
 
 
@@ -176,6 +178,51 @@ def test_what_is_fixed_stays_and_joints_that_are_not_named_are_not_scored(alike_
     assert result.setup["zeros"]["elbow"] == 0.05
 
 
+def test_a_configs_zero_and_payload_are_where_the_fit_starts_and_can_be_undone():
+    start = {"zeros": {"shoulder": 0.2}, "payload": {"hand": 0.3}, "actuator": sw.PD(kp=8.0, kv=0.3)}
+    logs = record(DRIVE, payload={"hand": 0.1})
+    result = run(logs, **start)
+    assert result.setup["payload"]["hand"] == result.results["loads"]["hand.payload"]["value"]
+    assert result.setup["payload"]["hand"] == pytest.approx(0.1, rel=0.1)
+    assert result.setup["zeros"].get("shoulder", 0) == pytest.approx(0, abs=0.01)
+    assert not run(logs, **start, fix={"payload": 0}).setup["payload"]
+
+
+def test_a_stiff_drive_on_a_heavy_link_may_have_almost_no_armature(tmp_path):
+    truth, robot = DRIVE.replace(kp=500.0, kv=0.5, armature=1e-4), pendulum(tmp_path, mass=3, length=0.3)
+    result = run(record(truth, robot=robot), robot=robot, actuator="pd", kp=500, kd=0.5, fix={"armature": 1e-4})
+    assert result.setup["actuator"][0]["armature"] == 1e-4 and result.holdout_mae_rad() < 1.3 * FLOOR
+    free = run(record(truth, robot=robot), robot=robot, actuator="pd", kp=500, kd=0.5, fix={"mass_scale": 1})
+    assert free.setup["actuator"][0]["armature"] < 2e-3  # with no link, stability would take 3.4e-3
+
+
+def test_the_native_model_keeps_gears_and_holds_its_keyframe(tmp_path):
+    actuators = '<position joint="shoulder" kp="2" gear="2"/><position joint="elbow" kp="8" gear="-1"/>'
+    key = '<keyframe><key qpos="0.5 0.4 0.3" ctrl="1 -0.4 0.01"/></keyframe>'
+    robot = chain(tmp_path, actuators + '<motor joint="wrist"/>', key)
+    model = mujoco.MjModel.from_xml_string(native_mjcf(sw.SimConfig(robot=robot), dict.fromkeys(SERVOS, DRIVE)))
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    model.opt.gravity = 0
+    mujoco.mj_step(model, data, 400)
+    np.testing.assert_allclose(data.qpos, [0.5, 0.4, 0.3], atol=0.006)  # what friction holds
+    np.testing.assert_allclose(model.actuator_gainprm[:, 0] * model.actuator_gear[:, 0] ** 2, 8)
+
+
+def test_with_torque_off_for_a_while_the_native_model_and_the_xml_are_still_scored():
+    logs, truth = record(DRIVE), sw.SimConfig(robot=ARM, actuator=DRIVE)
+    logs[1].enabled[100:115, 1] = False
+    logs = [replace(log, position=at) for log, at in zip(logs, simulate(truth, logs, Obstacles()), strict=True)]
+    result = run(logs, actuator="pd", kp=8, kd=0.3, holdout="episode=0")
+    assert result.train_mae_rad("native") < 2 * FLOOR < result.train_mae_rad("xml")
+
+
+def test_a_passive_link_that_the_search_cannot_see_is_named(tmp_path):
+    robot = write(tmp_path, ARM.read_text().replace('<position name="elbow" joint="elbow"/>', ""))
+    soft = DRIVE.replace(kp=2.0, kv=0.05)
+    assert "not_one_joint" in kinds(run(record(soft, 4, robot=robot), robot=robot, actuator="pd", kp=2, kd=0.05))
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -185,6 +232,7 @@ def test_what_is_fixed_stays_and_joints_that_are_not_named_are_not_scored(alike_
         ({"actuator": "pd", "voltage": 12}, "a PD has neither"),
         ({"servo": "sts3215", "joints": "knee"}, "matches no logged joint"),
         ({"servo": "sts3215", "fix": {"elbow.zro": 0}}, "elbow.zero"),
+        ({"servo": "sts3215", "fix": {"elbow.zero": 5}}, "is in rad"),
         ({"servo": "sts3215", "fix": {"R": 0}}, "R cannot be 0"),
         ({"servo": "sts3215", "holdout": "episode=30:49"}, "they run from 0 to 7"),
         ({"servo": "sts3215", "holdout": "episode=0:"}, "no log to fit"),
