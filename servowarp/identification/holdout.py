@@ -22,7 +22,8 @@ CONDITIONS: dict[str, Callable[[Log], Any]] = {
 def hold_out(logs: Sequence[Log], rule: str, seed: int, kinds: np.ndarray | None = None) -> tuple[np.ndarray, str]:
     """Which logs are held out, and the rule with `auto` resolved.
 
-    `kinds` has a row for each log of a robot: the joints that move in it. A random share is then spread over them.
+    `kinds` has a row for each log of a robot: the joints that move in it. A random share is then spread over those,
+    and from slow targets to fast ones, so that its error depends less on the draw.
     """
     if rule.lower() == "auto":
         if len(logs) < 2:
@@ -36,10 +37,13 @@ def hold_out(logs: Sequence[Log], rule: str, seed: int, kinds: np.ndarray | None
         share = _number(text or "0.25")
         if not 0 < share < 1:
             raise ServowarpError(f"holdout: the random share must lie between 0 and 1, got {text!r}")
-        order, count = np.random.default_rng(seed).permutation(len(logs)), max(1, round(share * len(logs)))
-        if kinds is not None:
-            order = order[np.lexsort(kinds[order].T)][((np.arange(count) + 0.5) * len(logs) / count).astype(int)]
-        held[order[:count]] = True
+        random, count = np.random.default_rng(seed), max(1, round(share * len(logs)))
+        if kinds is None:
+            held[random.permutation(len(logs))[:count]] = True
+        else:  # one from each run of like logs
+            speeds = [np.abs(np.diff(log.target, axis=0)).sum() / log.time[-1] for log in logs]
+            edges = np.linspace(0, len(logs), count + 1).round().astype(int)
+            held[np.lexsort([speeds, *kinds.T])[random.integers(edges[:-1], edges[1:])]] = True
     elif key == "episode":
         for wanted in text.split(","):
             held |= _episodes(logs, wanted.strip())

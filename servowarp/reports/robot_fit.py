@@ -70,13 +70,16 @@ def _summary(results: Results, predictions: Results) -> Table:
 
 
 def _drives(setup: Results) -> str:
-    names = [
-        f"{servo['actuator']} {servo['model']} at gain {group['firmware_kp']:g} and {servo['firmware']['voltage']:g} V"
-        if group["type"] == "bam" and isinstance(servo := group["servo"], dict)
-        else group["type"] + (f" at kp {group['kp']:g} and kv {group.get('kv', 0):g}" if "kp" in group else "")
-        for group in setup["actuator"]
-    ]
-    return ", ".join(dict.fromkeys(names))
+    names = []
+    for group in setup["actuator"]:
+        name, servo = group["type"], group.get("servo")
+        if name == "bam" and isinstance(servo, dict):
+            volts = setup.get("battery", {}).get("voltage") or servo["firmware"]["voltage"]
+            name = f"{servo['actuator']} {servo['model']} at gain {group['firmware_kp']:g} and {volts:g} V"
+        elif name == "pd":
+            name += "".join(f", {gain} {group[gain]:g}" for gain in ("kp", "kv") if group.get(gain) is not None)
+        names.append(name)
+    return "; ".join(dict.fromkeys(names))
 
 
 def _by_joint(robot: Results, predictions: Results, part: str, where: str) -> Table:

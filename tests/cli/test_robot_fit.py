@@ -38,6 +38,13 @@ def test_losing_to_the_delayed_target_is_the_first_line(servowarp):
     assert page.index("loses to the delayed target") < page.index("<table>")
 
 
+def test_a_group_that_is_not_fitted_is_saved_as_it_was(servowarp):
+    groups = '{type = "bam", joints = "shoulder", servo = "sts3215"}, {type = "pd", joints = "wrist"}'
+    Path("groups.toml").write_text(f"actuator = [{groups}]")
+    assert servowarp(*FIT, "--actuator", "groups.toml", "--joints", "shoulder")[0] == 0
+    assert sw.SimConfig.load("runs/fit/robot.toml").groups[1] == sw.PD(joints="wrist")
+
+
 @pytest.mark.parametrize("option", ["--config", "--actuator"])
 def test_groups_come_from_a_file_whose_paths_are_its_own(servowarp, option):
     shutil.copytree(STORED / "robot_fit", "elsewhere")

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from servowarp.errors import ServowarpError
@@ -44,3 +47,19 @@ def test_random_follows_the_seed_and_is_the_default_for_few_gains(logs):
 def test_a_bad_rule_is_explained(logs, rule, message):
     with pytest.raises(ServowarpError, match=message):
         hold_out(logs, rule, 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_robots_random_share_is_spread_over_its_joints_and_speeds(logs, seed):
+    speeds, kinds = np.random.default_rng(0).permutation(24) % 12, np.eye(2, dtype=bool)[np.zeros(24, dtype=int)]
+    for speed in range(12):
+        kinds[np.flatnonzero(speeds == speed)[0]] = False, True
+    ramps = [replace(log, target=speed * log.time[:, None]) for log, speed in zip(logs, speeds, strict=True)]
+    held, _ = hold_out(ramps, "random=0.25", seed, kinds)
+    for joint in range(2):
+        assert sorted(speeds[held & kinds[:, joint]] // 4) == [0, 1, 2]
+
+
+def test_a_range_of_episodes_includes_both_ends(logs):
+    numbered = [replace(log, episode=number) for number, log in enumerate(logs)]
+    assert np.flatnonzero(hold_out(numbered, "episode=3:5, 9, 22:", 0)[0]).tolist() == [3, 4, 5, 9, 22, 23]
