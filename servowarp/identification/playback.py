@@ -30,6 +30,9 @@ class Obstacles(Settings):
     def clear(self, spec: mujoco.MjSpec) -> None:
         if not self.contacts:
             spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+            for geom in spec.geoms:
+                geom.contype = geom.conaffinity = 0
+            spec.compiler.discardvisual = True  # shapes then only cost time. MuJoCo keeps their inertia
         if self.limits:
             return
         model = compile_spec(spec)
