@@ -29,7 +29,9 @@ def test_an_error_reaches_the_caller_only_once_every_part_has_ended(failing):
     assert len(ended) == 2
 
 
-def test_ctrl_c_during_the_wait_lets_the_other_part_end():
+def test_ctrl_c_during_the_wait_lets_the_other_part_end(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     ended = []
 
     def interrupt_then_work():
