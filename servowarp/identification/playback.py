@@ -110,7 +110,7 @@ class Player:
         clocks = [log.time / sim.timestep for log in logs]
         befores = [(clock + 1e-9).astype(int) for clock in clocks]
         watched = np.unique(np.concatenate([*befores, *(before + 1 for before in befores)]))
-        commanded, switches = _commands(logs, sim.timestep, watched[-1])
+        commanded, switches = stack_commands([log.commands(sim.timestep) for log in logs], watched[-1])
         switching = np.append(~switches[0].all(), (switches[1:] != switches[:-1]).any(axis=(1, 2)))
         targets, enabled = np.tile(sim.home, (sim.worlds, 1)), np.ones((sim.worlds, len(sim.home)), dtype=bool)
         seen, step = np.empty((len(watched), len(logs), self.copies, len(columns))), 0
@@ -133,10 +133,10 @@ class Player:
         return positions
 
 
-def _commands(logs: Sequence[Log], timestep: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """Targets and torque switches as (steps, logs, joints). A log that has ended keeps its last."""
+def stack_commands(commands: Sequence[tuple[np.ndarray, np.ndarray]], steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each log's targets and torque switches as (steps, logs, joints). A log that has ended keeps its last."""
     targets, enabled = (
         np.stack([np.pad(each[:steps], ((0, max(0, steps - len(each))), (0, 0)), "edge") for each in kind], axis=1)
-        for kind in zip(*(log.commands(timestep) for log in logs), strict=True)
+        for kind in zip(*commands, strict=True)
     )
     return targets, enabled

@@ -11,6 +11,7 @@ import numpy as np
 
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam
+from servowarp.identification.playback import stack_commands
 from servowarp.identification.rollouts.base import as_candidates, as_simulated
 from servowarp.identification.rollouts.pendulum import PendulumRollout, pendulum_of, start_velocity
 from servowarp.logs import Log
@@ -62,10 +63,7 @@ def _play_together(servo: Servo, logs: Sequence[Log], timestep: float) -> list[n
     sim.reset(qpos=[log.position[0] for log in logs], qvel=[[start_velocity(log)] for log in logs])
     commands = [log.commands(timestep) for log in logs]
     steps = max(len(targets) for targets, _ in commands)
-    targets, enabled = (
-        np.stack([np.pad(each, ((0, steps - len(each)), (0, 0)), "edge") for each in kind], axis=1)
-        for kind in zip(*commands, strict=True)
-    )
+    targets, enabled = stack_commands(commands, steps)
     positions = [sim.joint_positions()]
     for step in range(steps):
         sim.set_torque(enabled[step])

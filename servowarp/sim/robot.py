@@ -60,3 +60,10 @@ def free_joint(model: mujoco.MjModel, body: int) -> int | None:
     """The body's free joint, or None for a fixed base."""
     joint = int(model.body_jntadr[body])
     return joint if joint >= 0 and model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_FREE else None
+
+
+def set_integration(spec: mujoco.MjSpec, timestep: float | None, integrator: str | None) -> None:
+    """None keeps the XML's own."""
+    spec.option.timestep = timestep or spec.option.timestep
+    if integrator:
+        spec.option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{integrator.upper()}")

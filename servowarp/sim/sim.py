@@ -22,6 +22,7 @@ from servowarp.sim.contacts.feet import FootContact, ensure_sensors, find_feet
 from servowarp.sim.engines.base import Engine, choose_engine
 from servowarp.sim.parameters import HasParameters
 from servowarp.sim.randomize import Randomizer
+from servowarp.sim.robot import set_integration
 
 CONTROL_PERIOD = 0.02
 _START_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
@@ -55,9 +56,7 @@ class Sim(HasParameters):
 
     def _build(self, edit: Callable[[mujoco.MjSpec], None] | None) -> None:
         config, spec = self.config, self.config.load_spec()
-        spec.option.timestep = config.timestep or spec.option.timestep
-        if config.integrator:
-            spec.option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{config.integrator.upper()}")
+        set_integration(spec, config.timestep, config.integrator)
         if edit:
             edit(spec)
         plan = prepare(spec, config.groups, config.battery or Battery())

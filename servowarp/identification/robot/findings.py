@@ -141,10 +141,7 @@ class Findings:
             yield flags.too_few_to_resample()
 
     def _not_from_the_logs(self) -> Iterator[flags.Flag]:
-        by_joint, fitted = (
-            self._space.by_joint(self._point[None]),
-            {slot.owner for slot in self._space.unknowns.slots if slot.family},
-        )
+        by_joint, fitted = self._space.by_joint(self._point[None]), self._space.unknowns.fitted
         if others := [joint for joint in by_joint if joint not in fitted]:
             message = (
                 f"not fitted, and so given the median parameters of the like joints that were: {', '.join(others)}"

@@ -24,6 +24,7 @@ from servowarp.identification.search.descent import descend
 from servowarp.logs import Log
 from servowarp.ranges import as_range
 from servowarp.sim.config import SimConfig
+from servowarp.sim.robot import set_integration
 from servowarp.sim.scene import Scene
 
 
@@ -44,11 +45,10 @@ def closest_drives(setup: SimConfig, problem: RobotProblem, point: np.ndarray) -
             family.add(drive, drive.override(joints[name]), drive.armature or 0.0)
             family.link_inertia = link_inertia
             families.append(family)
-    fitted = {slot.owner for slot in unknowns.slots if slot.family}
-    if fitted & servos:
+    if servos.intersection(unknowns.fitted):
         sizes = problem.space.load_values(point[None])[0]
         loads = [replace(unknowns.slots[index], rest=size) for index, size in zip(unknowns.loads, sizes, strict=True)]
-        space = RobotSpace.keeping(find_unknowns(families, unknowns.joints, sorted(fitted), loads))
+        space = RobotSpace.keeping(find_unknowns(families, unknowns.joints, unknowns.fitted, loads))
         native = replace(problem, space=space)
         found = refine(native, descend(native, space.nearest(space.resting), tolerance=0.003, stalls=2)[0])
         for name, (own, values) in space.by_joint(found[None]).items():
@@ -76,9 +76,7 @@ def _linear_part(group: Bam, setup: SimConfig) -> PD:
 def native_mjcf(setup: SimConfig, drives: dict[str, PD]) -> str:
     """One file, with the setup's zeros and masses. It reads its assets from where the original does."""
     spec = setup.load_spec()
-    spec.option.timestep = setup.timestep or spec.option.timestep
-    if setup.integrator:
-        spec.option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{setup.integrator.upper()}")
+    set_integration(spec, setup.timestep, setup.integrator)
     model = compile_spec(spec)
     joints = {joint.name: drives[joint.name].override(joint) for joint in read_joints(model) if joint.name in drives}
     were_servos = {joint.name for joint in read_joints(model) if joint.kp}

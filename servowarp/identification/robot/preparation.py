@@ -91,7 +91,7 @@ def _rollouts(
     space, joints = RobotSpace.keeping(unknowns), training.joints
     point = space.nearest(space.resting)
     setup, driven = space.setup(start, point), space.by_joint(point[None])
-    scored = training.moving & np.isin(joints, [slot.owner for slot in unknowns.slots if slot.family])
+    scored = training.moving & np.isin(joints, unknowns.fitted)
     used = np.flatnonzero(scored.any(axis=1))
     logs, scored, gains = [training.logs[i] for i in used], scored[used], None if gains is None else gains[used]
     sim = Player(setup, logs[:1], obstacles).sim

@@ -85,9 +85,9 @@ def refine(problem: RobotProblem, point: np.ndarray) -> np.ndarray:
     space = problem.space
     point, _ = descend(problem, point, tolerance=0.001, stalls=2, span=0.04)
     point = space.with_whole_delays(point, problem.rollout.timestep)
-    return descend(replace(problem, held=space.axes_of("command_delay")), point, tolerance=0.001, stalls=1, span=0.03)[
-        0
-    ]
+    delays_held = replace(problem, held=space.axes_of("command_delay"))
+    point, _ = descend(delays_held, point, tolerance=0.001, stalls=1, span=0.03)
+    return point
 
 
 def disagreement(polished: RobotProblem, fast: Rollout, point: np.ndarray) -> float:

@@ -53,6 +53,11 @@ class Unknowns:
     """The names of slots that are in no option."""
 
     @property
+    def fitted(self) -> list[str]:
+        """The joints whose actuators have slots."""
+        return sorted({slot.owner for slot in self.slots if slot.family})
+
+    @property
     def loads(self) -> list[int]:
         return [index for index, slot in enumerate(self.slots) if slot.family is None]
 

@@ -27,10 +27,6 @@ class LoadSource:
     owner: str = ""
     """The payload's body, or the zero's joint."""
 
-    @property
-    def name(self) -> str:
-        return f"{self.owner}.{self.kind}" if self.owner else self.kind
-
 
 class JointLoads:
     """`joints` are those of the logs. The model's others stay at `start`."""
