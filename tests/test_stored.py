@@ -85,7 +85,7 @@ def test_a_trainings_config():
 @pytest.mark.parametrize("name", ["params.json", "result.json", "run/config.json"])
 def test_a_later_format_is_refused_not_misread(tmp_path, name):
     path = tmp_path / "later.json"
-    path.write_text(json.dumps(read(name) | {"format": 2}))
+    path.write_text(json.dumps(read(name) | {"format": 99}))
     load = {"params.json": sw.load_servo, "result.json": lambda path: probes.home(config=path)}
     with pytest.raises(sw.ServowarpError, match="format"):
         load.get(name, TrainConfig.load)(path)

@@ -143,10 +143,14 @@ class Actuator(ABC):
     """Set it to draw on the battery: `readouts.voltage` then holds the supply."""
     own_delay: Range | None = None
     """Used where the config gives no `delay`."""
+    own_backlash: float = 0.0
+    """rad, used where the config gives no `backlash`."""
     reports_torque: bool = False
     """If not, the torque readout is the engine's `qfrc_actuator`."""
     parameters: Mapping[str, wp.array] = {}
     """Live (worlds, joints) arrays that `set_parameters` may write."""
+    states: Mapping[str, wp.array] = {}
+    """Live (worlds, joints) arrays of what it carries from step to step."""
     drawn: Mapping[str, str] = {}
     """The parameters that are redrawn and so cannot be set, each with the setting that draws it."""
 

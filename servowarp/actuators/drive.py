@@ -174,7 +174,6 @@ def _addresses(plan: Plan, model: mujoco.MjModel, prefix: str) -> np.ndarray:
         index = model.joint(prefix + joint.name).id
         actuator = actuators_of(model, index)[0]
         control, output = control_address(model, actuator), control_address(model, actuator, "actuator_outadr")
-        config = plan.group_of(column).config
-        play = model.joint(prefix + backlash_name(joint.name)).qposadr[0] if config and config.backlash else -1
+        play = model.joint(prefix + backlash_name(joint.name)).qposadr[0] if plan.group_of(column).backlash else -1
         addresses[column] = column, model.jnt_qposadr[index], model.jnt_dofadr[index], control, output, play
     return addresses

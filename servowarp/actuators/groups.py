@@ -34,6 +34,10 @@ class Group:
         return as_range(self.config.delay, "step")
 
     @property
+    def backlash(self) -> float:
+        return (self.config.backlash or self.actuator.own_backlash) if self.config else 0.0
+
+    @property
     def armature_scale(self) -> Range:
         return as_range(self.config.armature_scale if self.config else 1.0, "episode")
 
@@ -96,7 +100,7 @@ def prepare(
     elif unnamed:
         groups.append(Group(None, NativeActuator([joints[column] for column in unnamed]), unnamed))
 
-    gaps = {joints[c].name: g.config.backlash for g in groups if g.config and g.config.backlash for c in g.columns}
+    gaps = {joints[c].name: group.backlash for group in groups if group.backlash for c in group.columns}
     for name in gaps:
         refuse_unfit(original, name)
     convert_to_motors(spec, original, [joints[c].name for group in groups if group.config for c in group.columns])

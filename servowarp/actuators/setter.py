@@ -9,7 +9,7 @@ from servowarp.actuators.drive import Drive
 from servowarp.actuators.groups import Group
 from servowarp.actuators.pipeline import whole_steps
 from servowarp.errors import ServowarpError, suggest
-from servowarp.servos.parameters import OFF, PARAMETERS, untie
+from servowarp.servos.parameters import OFF, PARAMETERS, RIG_TERMS, untie
 
 # Every group has these two. They live in the engine and in the command pipeline.
 ARMATURE, DELAY = "armature", "command_delay"
@@ -87,8 +87,8 @@ def _check_values(name: str, values: np.ndarray) -> None:
     if not allowed.all():
         wanted = {"positive": "a number above 0", "non_negative": "a number from 0 up", "any": "a number"}[sign]
         raise ServowarpError(f"{name} must be {wanted}, got {values[~allowed][0]:g}")
-    if name == "max_pwm" and (values > 1).any():
-        raise ServowarpError(f"max_pwm is a share of the supply, and at most 1, got {values.max():g}")
+    if name in PARAMETERS and (values > PARAMETERS[name].most).any():
+        raise ServowarpError(f"{name} is at most {PARAMETERS[name].most:g}, got {values.max():g}")
 
 
 def _check_delay(drive: Drive, delays: np.ndarray) -> None:
@@ -112,12 +112,14 @@ def _check_settable(group: Group, joint: str, name: str, known: Mapping[str, np.
         raise ServowarpError(f"{name} of joint {joint!r} is drawn from `{setting}`; use only one of them")
     if name in known:
         return
-    if name == "q_offset":
-        raise ServowarpError("q_offset is the zero of a bench rig, and is never applied to a robot")
+    if name in PARAMETERS and PARAMETERS[name].term in RIG_TERMS:
+        raise ServowarpError(f"{name} belongs to a bench rig, and is never applied to a robot")
+    if name == "backlash":
+        raise ServowarpError("backlash is a joint of the model, and the same in all worlds; set it in the config")
     if name in PARAMETERS and known.keys() & PARAMETERS.keys() - {ARMATURE, DELAY}:
         raise ServowarpError(
             f"the servo on joint {joint!r} has no {PARAMETERS[name].term} term, so {name} was compiled out; "
-            "give it a `servo` or `model` that has that term"
+            "give it a `servo`, `model` or `parameters` with that term"
         )
     raise ServowarpError(
         f"the {group.config.type} actuator on joint {joint!r} has no parameter {name!r}; {suggest(name, known)}"

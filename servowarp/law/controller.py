@@ -1,21 +1,63 @@
 """The firmware's position loop. Both kinds of firmware end by asking for a voltage across the winding's resistance.
 
-demand = firmware_kp error_gain error_gain_ratio error                      duty, or A
-voltage control:  asked = supply demand - kt speed                          V
-current control:  asked = R (demand - velocity_gain √firmware_kp speed)     V
+    error  = target - position, less the dead zone                                                        rad
+    pid    = (firmware_kp + gain_offset) error + firmware_kd derivative_time (target's speed - speed)
+             + firmware_ki integral_rate ∫ error dt
+    demand = error_gain error_gain_ratio pid + start_force sign(error) + feedforward                      duty, or A
+    voltage control:  asked = supply demand - kt speed                                                    V
+    current control:  asked = R (demand - velocity_gain √firmware_kp speed)                               V
+    torque off:       asked = -braking kt speed                                                           V
+
+Each term tests its own parameter, so that the compiler drops it where that is a constant 0.
 """
 
 import warp as wp
 
 from servowarp.law.types import Parameters
-from servowarp.runtime.kernels import Real, func
+from servowarp.runtime.kernels import Real, clip, func
 
 
 @func
-def asked_voltage(servo: Parameters, error: Real, speed: Real, supply: Real, enabled: bool) -> Real:
+def past_dead_zone(servo: Parameters, error: Real) -> Real:
+    is_on = servo.dead_zone > type(error)(0.0)
+    return wp.where(is_on, error - clip(error, -servo.dead_zone, servo.dead_zone), error)
+
+
+@func
+def feedback(servo: Parameters, error: Real, speed_error: Real, integral: Real) -> Real:
     zero = type(error)(0.0)
-    demand = servo.firmware_kp * (servo.error_gain * servo.error_gain_ratio) * error
+    unit = servo.error_gain * servo.error_gain_ratio
+    demand = (servo.firmware_kp + servo.gain_offset) * unit * error
+    if servo.firmware_kd > zero:
+        demand += servo.firmware_kd * servo.derivative_time * unit * speed_error
+    if servo.firmware_ki > zero:
+        demand += servo.firmware_ki * servo.integral_rate * unit * integral
+    if servo.start_force > zero:
+        demand += wp.where(error > zero, servo.start_force, wp.where(error < zero, -servo.start_force, zero))
+    return demand
+
+
+@func
+def add_feedforward(servo: Parameters, demand: Real, target_speed: Real, target_acceleration: Real) -> Real:
+    zero = type(demand)(0.0)
+    total = wp.where(servo.velocity_feedforward > zero, demand + servo.velocity_feedforward * target_speed, demand)
+    ahead = servo.acceleration_feedforward * target_acceleration
+    return wp.where(servo.acceleration_feedforward > zero, total + ahead, total)
+
+
+@func
+def integrate(integral: Real, error: Real, demand: Real, saturated: bool, enabled: bool, dt: Real) -> Real:
+    """Against windup it stands still while a limit binds and the error would push further into it."""
+    zero = type(error)(0.0)
+    winds_up = saturated and error * demand > zero
+    return wp.where(enabled, wp.where(winds_up, integral, integral + error * dt), zero)
+
+
+@func
+def asked_voltage(servo: Parameters, demand: Real, speed: Real, supply: Real, enabled: bool) -> Real:
+    zero = type(demand)(0.0)
     asked = supply * demand - servo.kt * speed
     if servo.current_control != zero:
         asked = servo.R * (demand - servo.velocity_gain * wp.sqrt(servo.firmware_kp) * speed)
-    return wp.where(enabled, asked, zero)
+    braking = wp.where(servo.braking > zero, -servo.braking * servo.kt * speed, zero)
+    return wp.where(enabled, asked, braking)

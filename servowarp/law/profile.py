@@ -1,17 +1,42 @@
-"""The firmware's own target, which follows the commanded one at a limited rate.
+"""The firmware's own target, which follows the commanded one within a speed and an acceleration.
 
-target = clip(commanded, previous - max_velocity dt, previous + max_velocity dt)    rad
+wanted = the speed from which it can just stop at the command, within max_velocity     rad/s
+speed  = clip(wanted, last speed ± max_acceleration dt)                                rad/s
+target = previous + speed dt                                                           rad
 """
 
 import warp as wp
 
-from servowarp.law.types import Parameters
-from servowarp.runtime.kernels import Real, func
+from servowarp.law.types import Parameters, State
+from servowarp.runtime.kernels import Real, clip, func, is_finite
 
 
 @func
-def limit_rate(servo: Parameters, previous: Real, commanded: Real, dt: Real) -> Real:
+def follow_profile(servo: Parameters, state: State, commanded: Real, dt: Real) -> tuple[Real, Real]:
+    """The target and its speed."""
+    previous = state.firmware_target
+    target = _limit_rate(servo, previous, commanded, dt)
+    speed = (target - previous) * (type(dt)(1.0) / dt)
+    if is_finite(servo.max_acceleration):
+        change = servo.max_acceleration * dt
+        stopping = _stopping_speed(servo.max_acceleration, wp.abs(commanded - previous), dt)
+        speed = clip(clip(speed, -stopping, stopping), state.target_velocity - change, state.target_velocity + change)
+        target = previous + speed * dt
+    return target, speed
+
+
+@func
+def _limit_rate(servo: Parameters, previous: Real, commanded: Real, dt: Real) -> Real:
     reach = servo.max_velocity * dt
     low, high = previous - reach, previous + reach
     # `clip` would keep a NaN for ever.
     return wp.where(commanded < low, low, wp.where(commanded > high, high, commanded))
+
+
+@func
+def _stopping_speed(acceleration: Real, distance: Real, dt: Real) -> Real:
+    """√(2 a d), for braking in whole steps. It covers a distance of up to a dt² in one."""
+    change = acceleration * dt
+    half = type(dt)(0.5) * change
+    speed = wp.sqrt(half * half + type(dt)(2.0) * acceleration * distance) - half
+    return wp.where(speed > change, speed, change)

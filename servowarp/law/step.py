@@ -1,12 +1,15 @@
 """One physics step of a servo: where a target becomes a torque. The robot, the fitter and the ablation all call it.
 
-The model is BAM (Duclusaud, Passault, Padois and Ly, ICRA 2025). It works in float32 and in float64.
+With every further term off, it is BAM (Duclusaud, Passault, Padois and Ly, ICRA 2025). It works in both precisions.
 """
 
-from servowarp.law.controller import asked_voltage
+from servowarp.law.bridge import count_overload, voltage_window
+from servowarp.law.controller import add_feedforward, asked_voltage, feedback, integrate, past_dead_zone
+from servowarp.law.encoder import to_counts
 from servowarp.law.friction import friction_budget
+from servowarp.law.heat import hot_resistance, warm
 from servowarp.law.motor import drive_motor
-from servowarp.law.profile import limit_rate
+from servowarp.law.profile import follow_profile
 from servowarp.law.types import Parameters, State
 from servowarp.runtime.kernels import Real, func
 
@@ -14,8 +17,15 @@ from servowarp.runtime.kernels import Real, func
 @func
 def start(state: State, position: Real) -> State:
     """The state in which an episode begins, with the joint at `position`."""
+    zero = type(position)(0.0)
     state.firmware_target = position
-    state.motor_torque = type(position)(0.0)
+    state.motor_torque = zero
+    state.target_velocity = zero
+    state.integral = zero
+    state.bridge_voltage = zero
+    state.overloaded_for = zero
+    state.heating = zero
+    state.overheated = zero
     return state
 
 
@@ -26,19 +36,29 @@ def step(
     target: Real,  # rad, as it reaches the servo
     position: Real,  # rad
     velocity: Real,  # rad/s
-    external_torque: Real,  # N·m on the joint in the last step, from everything but the servo
+    external_torque: Real,  # N·m on the gearbox in the last step: see `load.py`
     supply: Real,  # V
     enabled: bool,  # the torque switch
     dt: Real,
 ) -> tuple[State, Real, Real, Real, Real, bool]:
     """The next state; the motor's torque, duty and current; the dry friction budget; and whether a limit bound."""
     budget = friction_budget(servo, state.motor_torque, external_torque, velocity)
+    is_on = enabled and state.overheated == type(dt)(0.0)
+    servo.R = hot_resistance(servo, state)
 
-    firmware_target = limit_rate(servo, state.firmware_target, target, dt)
+    firmware_target, target_speed = follow_profile(servo, state, to_counts(servo, target), dt)
+    error = past_dead_zone(servo, firmware_target - to_counts(servo, position))
     speed = servo.damping_scale * velocity
-    asked = asked_voltage(servo, firmware_target - position, speed, supply, enabled)
-    torque, duty, current, saturated = drive_motor(servo, asked, speed, supply, enabled)
+    demand = feedback(servo, error, target_speed - speed, state.integral)
+    demand = add_feedforward(servo, demand, target_speed, (target_speed - state.target_velocity) / dt)
+    asked = asked_voltage(servo, demand, speed, supply, is_on)
+    low, high = voltage_window(servo, state, supply, is_on, dt)
+    torque, voltage, current, saturated = drive_motor(servo, asked, speed, low, high, is_on)
 
     state.firmware_target = firmware_target
+    state.target_velocity = target_speed
     state.motor_torque = torque
-    return state, torque, duty, current, budget, saturated
+    state.bridge_voltage = voltage
+    state.integral = integrate(state.integral, error, demand, saturated, is_on, dt)
+    state.overloaded_for = count_overload(servo, state.overloaded_for, asked + servo.kt * speed, supply, is_on, dt)
+    return warm(servo, state, current, dt), torque, voltage / supply, current, budget, saturated

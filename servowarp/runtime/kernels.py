@@ -179,5 +179,17 @@ def clip(value: Real, low: Real, high: Real) -> Real:
 
 
 @wp.func
+def least(a: Real, b: Real) -> Real:
+    """`wp.min` in one CPU instruction. Neither may be NaN."""
+    return wp.where(a < b, a, b)
+
+
+@wp.func
+def is_finite(limit: Real) -> bool:
+    """Of a limit that is infinite where it is off. Unlike `wp.isfinite`, it calls no C library."""
+    return limit < type(limit)(1e30)
+
+
+@wp.func
 def vector_at(values: Reals, world: int, at: int) -> wp.vec3:
     return wp.vec3(float(values[world, at]), float(values[world, at + 1]), float(values[world, at + 2]))

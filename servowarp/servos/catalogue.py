@@ -5,8 +5,9 @@ from typing import get_args
 
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming, read_table
+from servowarp.servos.families import families
 from servowarp.servos.parameters import FrictionModel
-from servowarp.servos.servo import Firmware, Servo, families
+from servowarp.servos.servo import Firmware, Servo
 
 
 def bundled_firmware() -> dict[str, Firmware]:

@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 
 Value = TypeVar("Value")
 FrictionModel = Literal["m1", "m2", "m3", "m4", "m5", "m6"]
-Scale = Literal["one", "torque", "per_torque", "inertia", "kt", "ohms", "amps", "speed"]
+Scale = Literal[
+    "one", "torque", "per_torque", "inertia", "kt", "ohms", "amps", "speed", "volts", "mass", "gain", "kd", "ki", "heat"
+]
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Parameter:
     """A key of the parameter file, a constant of its firmware, or a setting of the actuator's config."""
     stands_for: tuple[str, ...] = ()
     """The parameters that it sets alike. The law knows only those."""
+    needs: tuple[str, ...] = ()
+    """What a file must give as well, unless this one is off."""
+    most: float = math.inf
 
 
 # Starts have little friction: an arm that never moves gives the search no slope to follow.
@@ -57,6 +62,10 @@ _SWING = "let a light and a heavy load swing with torque off (lift_and_drop)"
 _LIFT = "raise and lower both a light and a heavy load slowly (up_and_down)"
 _LIFT_HARD = "raise and lower a load near the stall torque"
 _REVERSE = "sweep slowly through reversals, from rest up to a few rad/s, with a low kp"
+_FOLLOW = "follow fast targets with a low and a high kp (sin_time_square)"
+_STEP = "command steps that are faster than the servo can follow"
+_CREEP = "sweep a light load slowly through reversals, with a low kp"
+_STALL = "hold a load near stall for several seconds, with a high kp"
 
 # fmt: off
 _ROWS = (
@@ -74,17 +83,18 @@ _ROWS = (
               search=SearchRange("one", 0, 0.1, (0, 0.02), knee=0.02),
               experiment="follow fast targets with a high kp (sin_time_square)"),
 
-    Parameter("error_gain_ratio", "", "firmware", "Times the firmware's `error_gain`", off=1.0, sign="positive",
+    Parameter("error_gain_ratio", "", "gain", "Times the firmware's `error_gain`", off=1.0, sign="positive",
               search=SearchRange("one", 0.01, 100, (0.5, 2)),
               experiment="saturate the motor with a high kp and fast moves, or give the firmware's error_gain"),
-    Parameter("max_velocity", "rad/s", "firmware", "Rate limit of the firmware's target", off=math.inf,
-              sign="positive", search=SearchRange("speed", 1 / 20, 20, (1 / 2, 2)),
-              experiment="command steps that are faster than the servo can follow"),
-    Parameter("current_limit", "A", "firmware", "The most current", off=math.inf, sign="positive",
+    Parameter("max_velocity", "rad/s", "speed_limit", "Rate limit of the firmware's target", off=math.inf,
+              sign="positive", search=SearchRange("speed", 1 / 20, 20, (1 / 2, 2)), experiment=_STEP),
+    Parameter("current_limit", "A", "current_limit", "The most current", off=math.inf, sign="positive",
               search=SearchRange("amps", 1 / 30, 100, (1 / 2, 5)), experiment="lift a load near stall with a high kp"),
+    Parameter("torque_limit", "N·m", "firmware", "The most torque. It is never above V kt / R", off=math.inf,
+              sign="positive"),
     Parameter("error_gain", "1/rad", "firmware", "Duty (or A) for each unit of gain", sign="positive",
               source="firmware"),
-    Parameter("max_pwm", "", "firmware", "The most duty", off=1.0, sign="positive", source="firmware"),
+    Parameter("max_pwm", "", "firmware", "The most duty", off=1.0, sign="positive", source="firmware", most=1),
     Parameter("current_control", "", "current_control", "1 where the firmware commands current", off=0.0,
               source="firmware"),
     Parameter("velocity_gain", "A·s/rad", "current_control", "Damping, for each unit of √gain", off=0.0,
@@ -117,20 +127,80 @@ _ROWS = (
     Parameter("load_friction_external_quad", "1/(N·m)", "stribeck", "Times the external torque squared, near rest",
               off=0.0, search=_SQUARE, experiment=_LIFT_HARD),
 
+    Parameter("gain_offset", "", "gain_offset", "Added to the position gain", off=0.0, sign="any",
+              search=SearchRange("gain", -0.8, 4, (-0.2, 0.4), knee=0.5), experiment="record at three or more gains"),
+    Parameter("firmware_kd", "", "derivative", "The D gain, in the firmware's units", off=0.0,
+              needs=("derivative_time",), search=SearchRange("kd", 0, 30, (0.02, 2), knee=0.2), experiment=_FOLLOW),
+    Parameter("derivative_time", "s", "derivative", "A unit of D gain, as units of P gain for each rad/s", off=0.0,
+              search=SearchRange("kd", 0, 30, (0.02, 2), knee=0.2), experiment=_FOLLOW),
+    Parameter("firmware_ki", "", "integral", "The I gain, in the firmware's units", off=0.0, needs=("integral_rate",),
+              search=SearchRange("ki", 0, 100, (0.01, 2), knee=0.1), experiment=_LIFT),
+    Parameter("integral_rate", "1/s", "integral", "A unit of I gain, as units of P gain for each rad·s", off=0.0,
+              search=SearchRange("ki", 0, 100, (0.01, 2), knee=0.1), experiment=_LIFT),
+    Parameter("velocity_feedforward", "s/rad", "feedforward", "Duty (or A) for the speed of the target", off=0.0,
+              search=SearchRange("one", 0, 2, (0.001, 0.1), knee=0.02), experiment=_FOLLOW),
+    Parameter("acceleration_feedforward", "s²/rad", "acceleration_feedforward", "The same for its acceleration",
+              off=0.0, search=SearchRange("one", 0, 0.1, (1e-5, 0.005), knee=0.001), experiment=_FOLLOW),
+    Parameter("max_acceleration", "rad/s²", "acceleration_limit", "Of the firmware's target", off=math.inf,
+              sign="positive", search=SearchRange("one", 1, 1e5, (15, 2000)), experiment=_STEP),
+    Parameter("dead_zone", "rad", "dead_zone", "So much of the error is ignored, either way", off=0.0,
+              search=SearchRange("one", 0, 0.2, (0.0005, 0.03), knee=0.01), experiment=_CREEP),
+    Parameter("start_force", "", "start_force", "Duty (or A) that is added towards the target", off=0.0,
+              search=SearchRange("one", 0, 0.5, (0.001, 0.08), knee=0.03), experiment=_CREEP),
+    Parameter("encoder_step", "rad", "encoder", "One count of the position and the target", off=0.0,
+              search=SearchRange("one", 0, 0.2, (0.001, 0.05), knee=0.01), experiment=_CREEP),
+    Parameter("pwm_limit", "", "pwm_limit", "The most duty that the user allows", off=1.0, sign="positive", most=1,
+              search=SearchRange("one", 0.02, 1, (0.3, 1)), experiment=_STALL),
+    Parameter("pwm_slope", "V/s", "pwm_slope", "How fast the bridge's voltage may change", off=math.inf,
+              sign="positive", search=SearchRange("volts", 0.3, 1000, (2, 100)), experiment=_STEP),
+    Parameter("overload_threshold", "", "overload", "The duty above which the servo is overloaded", off=math.inf,
+              sign="positive", needs=("overload_time", "overload_pwm"),
+              search=SearchRange("one", 0.05, 1.1, (0.3, 0.95)), experiment=_STALL),
+    Parameter("overload_time", "s", "overload", "For how long, before it trips", off=0.0,
+              search=SearchRange("one", 0.1, 20, (0.5, 3)), experiment=_STALL),
+    Parameter("overload_pwm", "", "overload", "The most duty once it has tripped", off=0.0, most=1,
+              search=SearchRange("one", 0, 1, (0.1, 0.5), knee=0.2), experiment=_STALL),
+
+    Parameter("backlash", "rad", "backlash", "Play from stop to stop", off=0.0, most=0.5,
+              search=SearchRange("one", 0.001, 0.2, (0.003, 0.05)), experiment=_SWING),
+    Parameter("braking", "", "braking", "The share of back-EMF that still brakes with torque off", off=0.0, most=1,
+              search=SearchRange("one", 0, 1, (0.002, 0.9), knee=0.05), experiment=_SWING),
+    Parameter("inertial_load", "", "inertial_load", "1 where the load's inertial torque counts as external torque",
+              off=0.0, most=1, search=SearchRange("one", 0, 1, (0.1, 1), knee=1), experiment=_FOLLOW),
+
+    Parameter("thermal_resistance", "K/W", "heat", "From the winding to the air", off=0.0, needs=("thermal_time",),
+              search=SearchRange("heat", 0, 3000, (1, 100), knee=2), experiment=_STALL),
+    Parameter("thermal_time", "s", "heat", "The time constant of the winding's temperature", off=math.inf,
+              sign="positive", search=SearchRange("one", 0.3, 3000, (2, 30)), experiment=_STALL),
+    Parameter("ambient_temperature", "°C", "heat", "Of the air, and of the winding as an episode begins", off=25.0,
+              sign="any", needs=("thermal_resistance",)),
+    Parameter("max_temperature", "°C", "heat", "At which the servo shuts down", off=math.inf, sign="positive",
+              needs=("thermal_resistance",)),
+
+    Parameter("rig_mass", "kg", "rig_mass", "Along the rig's arm, beyond what the logs record", off=0.0,
+              search=SearchRange("mass", 0, 2, (0.002, 0.2), knee=0.1), experiment="record with two or more masses"),
+    Parameter("supply_resistance", "Ω", "supply_resistance", "Of the rig's supply and wires", off=0.0,
+              search=SearchRange("ohms", 0, 3, (0.005, 0.3), knee=0.1), experiment=_STALL),
+    Parameter("logged_voltage", "", "logged_voltage", "1 where the rig's supply is as the logs measured it", off=0.0,
+              most=1),
+
     Parameter("firmware_kp", "", "settings", "The position gain, in the firmware's units", source="config"),
     Parameter("damping_scale", "", "settings", "Times the speed that the motor and firmware see", off=1.0,
               source="config"),
     Parameter("friction_scale", "", "settings", "Times the dry friction", off=1.0, source="config"),
-    Parameter("torque_limit", "N·m", "settings", "By default the stall torque at the highest voltage, V kt / R",
-              off=math.inf, source="config"),
 )
 # fmt: on
 
 PARAMETERS = {row.name: row for row in _ROWS}
 LAW = tuple(row.name for row in _ROWS if not row.stands_for)
 OFF = {name: off for name in LAW if (off := PARAMETERS[name].off) is not None}
-CORE_TERMS = frozenset({"motor", "firmware", "friction", "settings"})
+CORE_TERMS = frozenset({"motor", "firmware", "gain", "speed_limit", "current_limit", "friction", "settings"})
 """Every kernel has these. Any other term is compiled in only where some joint or candidate uses it."""
+RIG_TERMS = frozenset({"rig", "rig_mass", "supply_resistance", "logged_voltage"})
+"""They describe the bench that a servo was fitted on, and are never applied to a robot."""
+BAM_TERMS = CORE_TERMS | {"rig", "delay", "current_control", "stribeck"}
+BEYOND_BAM = ("torque_limit", *(row.name for row in _ROWS if row.term not in BAM_TERMS))
+"""A file that has any of these is of format 2."""
 
 _COULOMB = ("friction_base", "friction_viscous")
 _STRIBECK = ("friction_stribeck", "dtheta_stribeck", "alpha")
@@ -148,7 +218,8 @@ FRICTION = frozenset(name for names in FRICTION_PARAMETERS.values() for name in 
 _SEARCHED = [row for row in _ROWS if row.search and row.name not in FRICTION]
 ALWAYS_FITTED = tuple(row.name for row in _SEARCHED if row.term in ("motor", "rig", "delay"))
 FITTED_ON_REQUEST = tuple(row.name for row in _SEARCHED if row.name not in ALWAYS_FITTED)
-LIMITS = tuple(row.name for row in _SEARCHED if row.off == math.inf)
+LIMITS = ("max_velocity", "current_limit", "max_acceleration", "pwm_limit", "pwm_slope", "overload_threshold")
+"""Each does nothing at the top of its range."""
 
 
 def untie(values: Mapping[str, Value]) -> dict[str, Value]:

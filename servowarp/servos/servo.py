@@ -1,20 +1,32 @@
 """One servo, as a parameter file in BAM's JSON format holds it."""
 
-import tomllib
-from functools import cache
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, create_model, model_validator
 
-from servowarp.errors import suggest
-from servowarp.files import DATA, naming
+from servowarp.errors import ServowarpError, suggest
+from servowarp.files import naming
 from servowarp.servos import linear
-from servowarp.servos.parameters import FRICTION, FRICTION_PARAMETERS, OFF, PARAMETERS, FrictionModel, Parameter, untie
+from servowarp.servos.families import families
+from servowarp.servos.parameters import (
+    BEYOND_BAM,
+    FRICTION,
+    FRICTION_PARAMETERS,
+    OFF,
+    PARAMETERS,
+    FrictionModel,
+    Parameter,
+    untie,
+)
+from servowarp.servos.registers import ControlTable, Setting, control_table
 from servowarp.settings import NonNegative, Number, Positive, Settings
 
 MAX_ENSEMBLE = 10_000
 _NUMBERS = {"positive": Positive, "non_negative": NonNegative, "any": Number}
 _NEVER_NONE = ("q_offset", "error_gain_ratio", "command_delay")
+_GAINS = ("firmware_kd", "firmware_ki")
+_IN_FIRMWARE = {"max_velocity": "max_velocity", "current_limit": "max_current"}  # where a limit may also stand
 
 
 class Firmware(Settings):
@@ -37,7 +49,7 @@ class Firmware(Settings):
 
 
 def _field(row: Parameter) -> tuple[Any, Any]:
-    number: Any = _NUMBERS[row.sign]
+    number: Any = Annotated[_NUMBERS[row.sign], Field(le=row.most)]
     if row.off is None:
         return number, ...
     return (number, row.off) if row.name in _NEVER_NONE else (number | None, None)
@@ -50,7 +62,10 @@ _Keys: Any = create_model("_Keys", __base__=Settings, actuator=(str, ...), model
 class Servo(_Keys):
     """One parameter file: `actuator`, `model`, the table's parameters as BAM spells them, and the keys below."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
+    """2 where it has anything that BAM and release 0.1 would not apply."""
+    family: str | None = None
+    """The bundled servo whose control table it has, if `actuator` is not one."""
     firmware: Firmware
     """May be left out for a bundled `actuator`."""
     ensemble: Annotated[tuple[dict[str, Number], ...], Field(max_length=MAX_ENSEMBLE)] = ()
@@ -64,6 +79,11 @@ class Servo(_Keys):
         name = values.get("actuator")
         if not isinstance(name, str):
             return values
+        if values.get("format", 1) in (1, 2):
+            values = values | {"format": 1 + any(values.get(key) is not None for key in (*BEYOND_BAM, "family"))}
+        scales = control_table(values.get("family") or name).scales
+        used = {scale for gain in _GAINS if values.get(gain) for scale in PARAMETERS[gain].needs}
+        values = values | {key: scales[key] for key in used & scales.keys() if values.get(key) is None}
         if name in families():
             family = families()[name]
             return {"firmware": family["firmware"]} | family.get("defaults", {}) | values
@@ -79,9 +99,55 @@ class Servo(_Keys):
         missing = [name for name in FRICTION_PARAMETERS[self.model] if getattr(self, name) is None]
         if missing:
             raise ValueError(f"model {self.model} needs {', '.join(missing)}")
+        if self.family and self.family not in families():
+            raise ValueError(f"family {self.family!r} is not bundled; {suggest(self.family, families())}")
+        for name in (name for name in BEYOND_BAM if getattr(self, name) not in (None, OFF[name])):
+            if missing := [other for other in PARAMETERS[name].needs if getattr(self, other) is None]:
+                raise ValueError(
+                    f"{name} needs {' and '.join(missing)}, which nobody has measured for the {self.actuator}; "
+                    "fit it from logs, or give it in `parameters`"
+                )
         with naming("ensemble"):
             self.members()
         return self
+
+    def configured(
+        self,
+        *,
+        preset: str | None = None,
+        registers: Mapping[str, Setting] | None = None,
+        parameters: Mapping[str, Setting] | None = None,
+    ) -> "Servo":
+        """The servo as it is run: a preset, then registers in the maker's units, then parameters in SI.
+
+        A value of "off" switches a term off, or lifts a limit.
+        """
+        table = self._control_table()
+        changes = {**table.preset(preset), **table.to_parameters(registers or {}), **(parameters or {})}
+        if not changes:
+            return self
+        firmware = self.firmware.replace(kp=changes.pop("firmware_kp", self.firmware.kp))
+        fields: dict[str, Any] = {}
+        for name, value in changes.items():
+            self._check_settable(name)
+            if value != "off":
+                fields[name] = value
+            elif name in _NEVER_NONE or name not in OFF:
+                raise ServowarpError(f"{name} cannot be off; give it a number")
+            else:
+                fields[name] = None
+                firmware = firmware.replace(**{_IN_FIRMWARE[name]: None}) if name in _IN_FIRMWARE else firmware
+        ensemble = [{key: value for key, value in member.items() if key not in fields} for member in self.ensemble]
+        return self.replace(**fields, firmware=firmware, ensemble=ensemble)
+
+    def _control_table(self) -> ControlTable:
+        return control_table(self.family or self.actuator)
+
+    def _check_settable(self, name: str) -> None:
+        if name not in _FIELDS:
+            raise ServowarpError(f"a servo has no parameter {name!r}; {suggest(name, _FIELDS)}")
+        if name in FRICTION and name not in FRICTION_PARAMETERS[self.model]:
+            raise ServowarpError(f"model {self.model} has no {name}, so it would change nothing")
 
     def members(self) -> list["Servo"]:
         """The ensemble as whole servos."""
@@ -106,8 +172,7 @@ class Servo(_Keys):
         values = self.parameters()
         values["error_gain"] *= values.pop("error_gain_ratio")
         values["max_current"] = values.pop("current_limit")
-        del values["q_offset"], values["command_delay"]
-        return values
+        return {name: value for name, value in values.items() if name not in ("q_offset", "command_delay", *BEYOND_BAM)}
 
     def stiffness(self, kp: float, voltage: float) -> float:
         """N·m/rad, below saturation."""
@@ -118,10 +183,7 @@ class Servo(_Keys):
         return float(linear.motor_damping(self.parameters(), kp))
 
     def stall_torque(self, voltage: float) -> float:
-        """N·m at rest, within the PWM and current limits."""
-        return self.kt * min(voltage * self.firmware.max_pwm / self.R, self.parameters()["current_limit"])
-
-
-@cache
-def families() -> dict[str, dict[str, Any]]:
-    return {path.stem: tomllib.loads(path.read_text("utf-8")) for path in sorted(DATA.glob("servos/*.toml"))}
+        """N·m at rest, within the PWM, current and torque limits."""
+        own = self.parameters()
+        current = min(voltage * min(own["max_pwm"], own["pwm_limit"]) / self.R, own["current_limit"])
+        return min(self.kt * current, own["torque_limit"])

@@ -55,7 +55,7 @@ def test_bams_current_mode_xl330_takes_its_limit_from_the_file():
         (json.dumps(M1 | {"model": "m2"}), "m2 needs friction_stribeck"),
         (json.dumps(M1 | {"actuator": "xl33"}), "did you mean 'xl330'"),
         (json.dumps(M1 | {"ensemble": [{"kt": -1}]}), "ensemble: kt"),
-        (json.dumps(M1 | {"format": 2}), "format"),
+        (json.dumps(M1 | {"format": 3}), "format"),
         (json.dumps(M1)[:-9], "not valid JSON"),
         ('{"kt": 1, "kt": 2}', "'kt' is given twice"),
         ("[1]", "expected keys and values"),

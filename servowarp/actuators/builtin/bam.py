@@ -17,15 +17,15 @@ from servowarp.actuators.mjcf.joints import Joint, motor_of, replace_passive_ter
 from servowarp.actuators.mjcf.stability import check_stable
 from servowarp.actuators.pipeline import whole_steps
 from servowarp.errors import ServowarpError
-from servowarp.law.types import STATE
+from servowarp.law.types import state_of
 from servowarp.ranges import NonNegativeRanged, Range, as_range
 from servowarp.runtime.tables import Table
 from servowarp.runtime.threads import Launch, in_turn
 from servowarp.servos import linear
-from servowarp.servos.parameters import OFF, names_of, terms_in_use
+from servowarp.servos.parameters import OFF, RIG_TERMS, names_of, terms_in_use
 
 _DATA_FIELDS = ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity", "ctrl")
-_OUTSIDE_THE_STEP = {"rig", "delay"}  # a robot has no rig, and its delay is in the command pipeline
+_OUTSIDE_THE_STEP = RIG_TERMS | {"delay", "backlash"}  # those two are in the command pipeline and in the model
 
 
 class Bam(ServoConfig):
@@ -70,6 +70,7 @@ class BamActuator(Actuator):
         self.usual_voltage = self.servo.firmware.voltage
         delays = self._members["command_delay"]
         self.own_delay = Range(low=delays.min(), high=delays.max())
+        self.own_backlash = self.servo.backlash or 0.0
         self._top_voltage = battery.open_circuit(self.usual_voltage).high
         self._torque_limit = float(linear.torque_limit(self._members, self._top_voltage).max())
 
@@ -98,16 +99,17 @@ class BamActuator(Actuator):
         self.friction_scale = bus.draw("friction", friction_scale)
         # These differ from world to world even where the servos do not, so they lie outside the table.
         self._own = {"firmware_kp": self.kp, "damping_scale": self.damping_scale, "friction_scale": self.friction_scale}
-        used = names_of(terms_in_use(self._members) - _OUTSIDE_THE_STEP)
-        fields = tuple(name for name in used if name not in self._own)
+        terms = terms_in_use(self._members) - _OUTSIDE_THE_STEP
+        fields = tuple(name for name in names_of(terms) if name not in self._own)
         self.table = Table(fields, bus.shape, host.real, host.device)
         first = {name: values[0] for name, values in self._members.items()}
         self.table.fill(OFF | first | {"torque_limit": self._torque_limit})
         self._rows = wp.array(np.arange(host.worlds) * bool(config.ensemble), dtype=wp.int32, device=host.device)
-        self.state = Table(STATE, bus.shape, host.real, host.device)
+        self.state = Table(state_of(fields), bus.shape, host.real, host.device)
+        self.states = {name: self.state[name] for name in self.state.fields}
         self.parameters = {name: self.table[name] for name in fields} | self._own
         self.firmware_target = self.state["firmware_target"]
-        self._has_own_limit = np.zeros(bus.shape, dtype=bool)
+        self._has_own_limit = np.full(bus.shape, self.servo.torque_limit is not None)
         self._varied = [name for name in fields if name in self._members and len(set(self._members[name])) > 1]
         drawn = dict.fromkeys([*self._varied, "armature"] if config.ensemble else [], "ensemble")
         if config.ensemble and config.delay is None:
@@ -149,6 +151,8 @@ class BamActuator(Actuator):
     def _bind_step(self, bus: Bus) -> Launch:
         host = bus.host
         damping, softness = friction_row.row_constants(host.model, bus.addresses["dof"])
+        # Asking the host for a field gives every world a copy of it.
+        armature = host.per_world("dof_armature") if "inertial_load" in self.table.fields else bus.array()
         return bus.bind_spans(
             bam_kernel.step_kernel(host.real, self.table.fields),
             bam_kernel.BamArrays,
@@ -163,6 +167,7 @@ class BamActuator(Actuator):
             row_softness=softness,
             state=self.state.array,
             external_torque=bus.array(),
+            dof_armature=armature,
             **{name: host.data(name) for name in _DATA_FIELDS},
             **{name: host.per_world(name) for name in ("dof_invweight0", "dof_frictionloss", "dof_damping")},
             **vars(bus.readouts),
@@ -170,12 +175,15 @@ class BamActuator(Actuator):
 
     def check_parameters(self, values: Mapping[str, np.ndarray]) -> None:
         servo = OFF | dict(values)
+        damping = linear.motor_damping(servo, servo["firmware_kp"]) + linear.derivative_damping(
+            servo, self._top_voltage
+        )
         check_stable(
             self._bus.host.model,
             self._bus.addresses["dof"],
             stiffness=linear.stiffness(servo, servo["firmware_kp"], self._top_voltage),
             # At the current limit a voltage servo loses its back-EMF damping, never gains more.
-            explicit_damping=linear.motor_damping(servo, servo["firmware_kp"]) * servo["damping_scale"],
+            explicit_damping=damping * servo["damping_scale"],
             joint_damping=servo["friction_viscous"],
             armature=servo["armature"],
         )

@@ -9,7 +9,8 @@ from servowarp.actuators.base import Slots
 from servowarp.actuators.mjcf.friction_row import row_force
 from servowarp.actuators.pipeline_kernel import StepRanges
 from servowarp.law import step as law
-from servowarp.law.types import STATE, Parameters, State
+from servowarp.law.load import gearbox_load
+from servowarp.law.types import RESTING, Parameters, State, state_of
 from servowarp.runtime import tables
 from servowarp.runtime.kernels import (
     Flags,
@@ -56,6 +57,7 @@ class BamArrays(Struct):
     qfrc_constraint: Reals
     actuator_velocity: Reals
     dof_invweight0: Reals
+    dof_armature: Reals  # only with `inertial_load`
     row_damping: Reals1D
     row_softness: Reals1D
     # In and out:
@@ -73,18 +75,6 @@ class BamArrays(Struct):
 
 
 @func
-def _read_load(on: BamArrays, world: int, joint: int, column: int, has_solved: bool) -> None:
-    """The external torque is everything on the joint but the servo's own three: motor, viscous and dry friction."""
-    dof = non_negative(on.dofs[joint])
-    speed = on.actuator_velocity[world, non_negative(on.outputs[joint])]
-    softness = on.row_softness[joint] * on.dof_invweight0[world, dof]
-    dry = row_force(on.qacc[world, dof], speed, on.dof_frictionloss[world, dof], on.row_damping[joint], softness)
-    own = on.qfrc_actuator[world, dof] - on.dof_damping[world, dof] * speed + dry
-    external = on.qfrc_smooth[world, dof] + on.qfrc_constraint[world, dof] - own
-    on.external_torque[world, joint] = wp.where(has_solved, external, type(speed)(0.0))
-
-
-@func
 def _write_joint(on: BamArrays, world: int, joint: int, column: int, row: int) -> None:
     dof = non_negative(on.dofs[joint])
     on.ctrl[world, non_negative(on.controls[joint])] = on.torque[world, column]
@@ -96,7 +86,23 @@ def _write_joint(on: BamArrays, world: int, joint: int, column: int, row: int) -
 def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
     """For a table of these parameters. The terms that it lacks are compiled out."""
     read_parameters = tables.reader(Parameters, real, fields, OFF | {"firmware_kp": 0.0})
-    read_state, write_state = tables.reader(State, real, STATE), tables.writer(State, real, STATE)
+    read_state = tables.reader(State, real, state_of(fields), RESTING)
+    write_state = tables.writer(State, real, state_of(fields))
+    inertial_field = fields.index("inertial_load") if "inertial_load" in fields else -1
+
+    @func
+    def read_load(on: BamArrays, world: int, joint: int, column: int, has_solved: bool) -> None:
+        """The external torque is everything on the joint but the servo's own three: motor, viscous and dry friction."""
+        dof = non_negative(on.dofs[joint])
+        speed, acceleration = on.actuator_velocity[world, non_negative(on.outputs[joint])], on.qacc[world, dof]
+        softness = on.row_softness[joint] * on.dof_invweight0[world, dof]
+        dry = row_force(acceleration, speed, on.dof_frictionloss[world, dof], on.row_damping[joint], softness)
+        own = on.qfrc_actuator[world, dof] - on.dof_damping[world, dof] * speed + dry
+        external = on.qfrc_smooth[world, dof] + on.qfrc_constraint[world, dof] - own
+        if wp.static(inertial_field >= 0):
+            share = on.parameters[non_negative(on.rows[world]), inertial_field, joint]
+            external = gearbox_load(share, external, own, on.dof_armature[world, dof], acceleration)
+        on.external_torque[world, joint] = wp.where(has_solved, external, type(speed)(0.0))
 
     @func
     def start_servo(on: BamArrays, world: int, joint: int, column: int) -> None:
@@ -127,7 +133,7 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
         on.saturated[world, column] = saturated
 
     # MuJoCo's arrays are reached by address, which SIMD does badly. So the law gets a wide loop of its own.
-    read_loads, write_joints = vectorised(BamArrays, _read_load), vectorised(BamArrays, _write_joint)
+    read_loads, write_joints = vectorised(BamArrays, read_load), vectorised(BamArrays, _write_joint)
     step_servos = vectorised(BamArrays, step_servo, LANES)
 
     @kernel_in(real)

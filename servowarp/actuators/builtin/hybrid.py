@@ -1,7 +1,7 @@
 """An actuator between PD and BAM, with each of the servo's ingredients switched on or off. The ablation runs it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import mujoco
 import warp as wp
@@ -30,6 +30,12 @@ class Hybrid(Bam):
 
     def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
         config = self if self.friction else self.replace(friction_scale=1.0)
+        servo, kp = self.load()
+        if servo.gain_offset:  # so that stiffness is in proportion to the gain
+            settings: dict[str, Any] = {"preset": None, "registers": {}, "parameters": {}}
+            config = config.replace(
+                servo=servo.replace(gain_offset=None), firmware_kp=kp + servo.gain_offset, **settings
+            )
         return _HybridActuator(config, [self.pd.override(joint) for joint in joints], battery)
 
 

@@ -11,6 +11,7 @@ from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.pd import PDActuator
 from servowarp.actuators.builtin.servo_config import ServoConfig
 from servowarp.actuators.mjcf.joints import Joint, replace_passive_terms
+from servowarp.servos import linear
 
 
 class MatchedPD(ServoConfig):
@@ -31,6 +32,7 @@ class _MatchedActuator(PDActuator):
         self._servo, kp = config.load()
         voltage = battery.open_circuit(self._servo.firmware.voltage).middle
         stiffness, damping = self._servo.stiffness(kp, voltage), self._servo.motor_damping(kp)
+        damping += float(linear.derivative_damping(self._servo.parameters(), voltage))
         limit = self._servo.stall_torque(voltage)
         matched = [replace(j, kp=stiffness, kv=damping, force_range=(-limit, limit), delay=0.0) for j in joints]
         super().__init__(config, matched)

@@ -3,15 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from servowarp.actuators.base import ActuatorConfig
 from servowarp.errors import ServowarpError
+from servowarp.files import naming
 from servowarp.ranges import PositiveRanged
 from servowarp.servos.catalogue import bundled_servos, load_servo
 from servowarp.servos.parameters import FrictionModel
+from servowarp.servos.registers import Setting
 from servowarp.servos.servo import Servo
-from servowarp.settings import Positive
+from servowarp.settings import NonNegative, Positive
 
 
 def _parse_servo(value: Any) -> str | Servo:
@@ -33,6 +35,15 @@ class ServoConfig(ActuatorConfig):
     """The friction model of a bundled servo. None takes its richest."""
     firmware_kp: Positive | None = None
     """The position gain in the firmware's own units. None takes the usual one."""
+    firmware_kd: NonNegative | None = None
+    """The D gain, likewise. None keeps the servo's own."""
+    firmware_ki: NonNegative | None = None
+    preset: str | None = None
+    """A named set of registers, such as "lerobot". `servowarp servos NAME` lists a servo's."""
+    registers: dict[str, Setting] = Field(default_factory=dict)
+    """By the maker's names and in the maker's units, over the preset."""
+    parameters: dict[str, Setting] = Field(default_factory=dict)
+    """In SI, over both. "off" switches a term off, or lifts a limit."""
     gain_scale: PositiveRanged = 1.0
     """Times the gain. A range is drawn each episode."""
 
@@ -44,8 +55,13 @@ class ServoConfig(ActuatorConfig):
         return self.replace(servo=load_servo(source, self.model))
 
     def load(self) -> tuple[Servo, float]:
-        """The servo and its firmware gain."""
+        """The servo with these settings, and its firmware gain."""
         servo = load_servo(self.servo, self.model)
+        gains = {name: getattr(self, f"firmware_{name}") for name in ("kp", "kd", "ki")}
+        if self.preset or self.registers or self.parameters or (gains["kd"], gains["ki"]) != (None, None):
+            registers = {name: gain for name, gain in gains.items() if gain is not None} | self.registers
+            with naming(servo.actuator):
+                servo = servo.configured(preset=self.preset, registers=registers, parameters=self.parameters)
         kp = self.firmware_kp or servo.firmware.kp
         if kp is None:
             raise ServowarpError(f"{servo.actuator} has no usual gain; give `firmware_kp` in its config")
