@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from servowarp.errors import ServowarpError
 from servowarp.logs import LogOptions
 from servowarp.servos.parameters import FITTED_ON_REQUEST, PARAMETERS, FrictionModel
+from servowarp.servos.registers import Setting
 from servowarp.servos.servo import Servo
 from servowarp.settings import Integer, Number, Settings
 
@@ -21,7 +22,15 @@ Paths = Annotated[
 ]
 
 
-class BenchConfig(Settings):
+class FirmwareOptions(Settings):
+    """How the firmware was set, where the logs do not say."""
+
+    preset: str | None = None
+    registers: dict[str, Setting] = Field(default_factory=dict)
+    """In the maker's units, or `kd` and `ki`. They replace the logs' own."""
+
+
+class BenchConfig(FirmwareOptions):
     logs: Paths
     """Files, or folders of them."""
     reading: LogOptions = LogOptions()
@@ -60,7 +69,8 @@ class FitConfig(BenchConfig, SearchOptions):
     """A bundled name, which supplies the firmware's constants, or any name together with `firmware`."""
     firmware: dict[str, Any] = Field(default_factory=dict)
     """Fields of `Firmware`. Without `error_gain`, an unknown servo's gain and limits are fitted."""
-    model: FrictionModel | Literal["all"] = "m6"
+    model: FrictionModel | Literal["all", "auto"] = "m6"
+    """`auto` chooses the friction model and the further terms by cross-validation."""
     free: tuple[Literal[FITTED_ON_REQUEST], ...] = ()  # type: ignore[valid-type]
     """More parameters to fit as well."""
     timestep: Timestep = 0.005

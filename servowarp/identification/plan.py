@@ -1,18 +1,16 @@
-"""From a config and its logs to the firmware and the parameter spaces that a fit works with."""
+"""From a config and its logs to the firmware that a fit works with."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from servowarp.actuators.pipeline import whole_steps
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
 from servowarp.identification.config import FitConfig
 from servowarp.identification.rollouts.pendulum import pendulum_of
-from servowarp.identification.search.ladder import CONTAINS, lineage
-from servowarp.identification.search.space import Axis, Space, check_names, default_axes, with_bounds
+from servowarp.identification.search.ladder import CONTAINS
+from servowarp.identification.search.space import check_names
 from servowarp.logs import Log
 from servowarp.servos.catalogue import bundled_firmware, bundled_servos, load_servo
 from servowarp.servos.parameters import FITTED_ON_REQUEST
@@ -22,7 +20,7 @@ _MOST_LOAD = 20  # times the stall torque: centimetres or grams give 100 or 1,00
 
 
 def wanted_models(config: FitConfig) -> list[str]:
-    return sorted(CONTAINS) if config.model == "all" else [config.model]
+    return sorted(CONTAINS) if config.model in ("all", "auto") else [config.model]
 
 
 def known_firmware(config: FitConfig) -> dict[str, Any]:
@@ -37,7 +35,7 @@ def known_firmware(config: FitConfig) -> dict[str, Any]:
     given = (bundled[name].model_dump(exclude_none=True) if name in bundled else {}) | config.firmware
     with naming("firmware"):
         checked = Firmware(error_gain=1.0, voltage=1.0).replace(**given)
-    check_names([*config.fix, *config.bound], wanted_models(config))
+    check_names(config.fix, config.bound, wanted_models(config))
     return checked.model_dump(include=set(given), exclude_none=True)
 
 
@@ -54,12 +52,14 @@ def resolve(config: FitConfig, logs: Sequence[Log]) -> FitConfig:
     elif "max_velocity" in known.keys() - config.firmware.keys():
         free |= {"error_gain_ratio", "max_velocity"}  # Feetech publishes neither, so BAM fits both
 
-    guessed: dict[str, Any] = {"voltage": float(np.median([log.supply or 0.0 for log in logs]))}
+    # The file remembers the supply that it was measured at.
+    known["voltage"] = config.firmware.get("voltage") or round(float(np.median([log.supply or 0 for log in logs])), 3)
+    guessed: dict[str, Any] = {}
     kp = float(np.median([log.kp or 0.0 for log in logs]))
     if name not in bundled_firmware():
         guessed["kp"] = kp
     # Only a scale for `error_gain_ratio`: three times the rig's load, or full duty, at a third of a radian.
-    amps = max(pendulum_of(log).load for log in logs) / (known.get("voltage", guessed["voltage"]) / 10)
+    amps = max(pendulum_of(log).load for log in logs) / (float(known["voltage"]) / 10)
     guessed["error_gain"] = (9 * amps if known.get("control") == "current" and amps else 3) / kp
     return config.replace(
         servo=name,
@@ -77,59 +77,3 @@ def _refuse_impossible_load(name: str, logs: Sequence[Log]) -> None:
             f"{heaviest.mass:g} kg at {heaviest.length:g} m is {times:.0f} times the stall torque of the {name}; "
             "check --servo, and that the mass is in kg and the length in m"
         )
-
-
-def _bench_axes(logs: Sequence[Log], firmware: Firmware) -> dict[str, Axis]:
-    """Wide ranges, scaled by the rig and by no published fit: a bench's load suits its servo."""
-    torque = max(pendulum_of(log).load for log in logs)
-    if torque == 0:
-        raise ServowarpError("no log has a load, so nothing sets the scale of torque; record with a known mass")
-    # At stall a servo gives a few times the torque that its bench asks, and it idles at some rad/s.
-    kt = firmware.voltage / 10
-    return default_axes(
-        {
-            "one": 1.0,
-            "torque": torque,
-            "per_torque": 1 / torque,
-            "inertia": max(pendulum_of(log).inertia for log in logs),
-            "kt": kt,
-            "ohms": kt * firmware.voltage / (3 * torque),
-            "amps": firmware.max_current or torque / kt,
-            "speed": firmware.max_velocity or 10.0,
-        }
-    )
-
-
-def model_spaces(config: FitConfig, logs: Sequence[Log]) -> dict[str, Space]:
-    """A space for the wanted model and for each that it contains. `config` is a resolved one."""
-    firmware = Firmware(**config.firmware)
-    axes = _bench_axes(logs, firmware)
-    fixed, bounds = dict(config.fix), dict(config.bound)
-    if "command_delay" in fixed:
-        fixed["command_delay"] = whole_steps(fixed["command_delay"], config.timestep) * config.timestep
-    else:  # it ends as whole steps, which must lie within its bounds too
-        low, high = bounds.pop("command_delay", (0.0, axes["command_delay"].high))
-        first, last = math.ceil(low / config.timestep - 1e-9), math.floor(high / config.timestep + 1e-9)
-        if first > last:
-            raise ServowarpError(f"bound: command_delay must span a whole step of {config.timestep:g} s")
-        if first == last:
-            fixed["command_delay"] = first * config.timestep
-        else:
-            bounds["command_delay"] = (first * config.timestep, last * config.timestep)
-    axes = {
-        name: axis
-        for name, axis in with_bounds(axes, bounds).items()
-        if name not in FITTED_ON_REQUEST or name in config.free or name in fixed
-    }
-    with naming("fix"):
-        return {
-            model: Space(config.servo, firmware, model, axes, fixed) for model in lineage(wanted_models(config)[-1])
-        }
-
-
-def pd_space(config: FitConfig, logs: Sequence[Log]) -> Space:
-    """A plain PD: stiffness in proportion to kp, damping, a torque limit and armature, and nothing else."""
-    firmware = Firmware(**config.firmware).replace(max_velocity=None)
-    axes = _bench_axes(logs, firmware)
-    axes = {name: axis for name, axis in axes.items() if name not in FITTED_ON_REQUEST or name == "error_gain_ratio"}
-    return Space(config.servo, firmware, "m1", axes, {"friction_base": 0.0, "command_delay": 0.0})

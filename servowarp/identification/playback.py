@@ -140,3 +140,10 @@ def stack_commands(commands: Sequence[tuple[np.ndarray, np.ndarray]], steps: int
         for kind in zip(*commands, strict=True)
     )
     return targets, enabled
+
+
+def stack_supplies(logs: Sequence[Log], timestep: float, steps: int, otherwise: Any) -> np.ndarray:
+    """Each log's measured voltage as (steps, logs). One that has none gets `otherwise`."""
+    measured = (log.supplies(timestep) for log in logs)
+    columns = (np.array([otherwise]) if volts is None else volts[:steps] for volts in measured)
+    return np.stack([np.pad(volts, (0, steps - len(volts)), "edge") for volts in columns], axis=1)

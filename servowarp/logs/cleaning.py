@@ -9,7 +9,7 @@ from servowarp.errors import ServowarpError
 from servowarp.logs import cells, conditions
 from servowarp.logs.log import BENCH_JOINT, Log
 from servowarp.logs.motion import Motion, read_motion
-from servowarp.logs.names import UNITS
+from servowarp.logs.names import REGISTERS, UNITS
 from servowarp.logs.options import LogOptions
 from servowarp.logs.runs import label_of
 from servowarp.logs.table import Table
@@ -45,20 +45,17 @@ def clean(run: Table, name: str, options: LogOptions, usual_voltage: float | Non
     if joints:
         log, stated = _as_robot(log, run, options, remarks)
     else:
-        log, stated = _as_bench(log, run, options, usual_voltage, remarks)
+        log, stated = _as_bench(log, run, motion, options, usual_voltage, remarks)
 
     voltage = _voltage(run, motion, logged, stated or usual_voltage, remarks)
     supply = options.voltage or conditions.supply(stated, voltage, None if joints else usual_voltage, remarks)
     if supply is None and not joints:
         raise ServowarpError("it gives no supply voltage in a clear unit; give --voltage")
-    remarks += [f"its {gain} of {labels[gain]:.20} is not used" for gain in ("kd", "ki") if gain in labels]
-    if log.velocity_gain:
-        remarks.append(f"its damping of {log.velocity_gain:g} is not used")
     return replace(log, voltage=voltage, supply=supply, remarks=tuple(dict.fromkeys(remarks)))
 
 
 def _as_bench(
-    log: Log, run: Table, options: LogOptions, usual_voltage: float | None, remarks: list[str]
+    log: Log, run: Table, motion: Motion, options: LogOptions, usual_voltage: float | None, remarks: list[str]
 ) -> tuple[Log, float | None]:
     """The log with its pendulum and gains, and the stated supply."""
     distances = np.abs(log.position[~np.isnan(log.position)])
@@ -71,6 +68,8 @@ def _as_bench(
         pendulum=conditions.pendulum(run, options, remarks),
         kp=conditions.required(run, "kp", options, remarks),
         velocity_gain=conditions.figure(run, "velocity_gain", options, remarks),
+        registers=_given({role: conditions.figure(run, role, options, remarks) for role in REGISTERS}),
+        temperature=_temperature(motion),
     )
     stated = conditions.figure(run, "voltage", options, remarks)
     if options.voltage is None and stated and usual_voltage and not 1 / 3 < stated / usual_voltage < 3:
@@ -85,12 +84,24 @@ def _as_robot(log: Log, run: Table, options: LogOptions, remarks: list[str]) -> 
     if ((np.abs(log.target[:2] - log.position[0]) > OPENING_JUMP) & log.enabled[:2]).any():
         remarks.append("it opens with a jump of the target, which was kept")
     figures: dict[str, float | None] = {}
-    for role in ("kp", "velocity_gain", "voltage"):
+    for role in ("kp", "velocity_gain", "voltage", *REGISTERS):
         try:
             figures[role] = conditions.figure(run, role, options, remarks)
         except ServowarpError:
             remarks.append(f"its {role} of {run.stated[role].value!r:.40} cannot be right, and was not read")
-    return replace(log, kp=figures.get("kp"), velocity_gain=figures.get("velocity_gain")), figures.get("voltage")
+    registers = _given({role: figures.get(role) for role in REGISTERS})
+    log = replace(log, kp=figures.get("kp"), velocity_gain=figures.get("velocity_gain"), registers=registers)
+    return log, figures.get("voltage")
+
+
+def _given(figures: dict[str, float | None]) -> dict[str, float]:
+    return {role: value for role, value in figures.items() if value is not None}
+
+
+def _temperature(motion: Motion) -> np.ndarray | None:
+    """Recorders that cannot read it log 0."""
+    readings = motion.others.get(("", "temperature"))
+    return None if readings is None else _by_joint([np.where(np.isfinite(readings) & (readings != 0), readings, np.nan)])
 
 
 def _voltage(

@@ -64,7 +64,7 @@ class Recogniser:
         if absent := [name for key, name in self._chosen.items() if key not in columns]:
             raise ServowarpError(f"it has no column {absent[0]!r}; {listed}")
         for place, (key, _) in matches:
-            if (first := columns[key].place) != place:
+            if (first := columns[key].place) != place and key[1] != "temperature":  # no fit depends on that one
                 mend = "rename one" if key[1] in names.PER_RUN else f"give --column {spell(key)}=NAME"
                 raise ServowarpError(f"{heading[first]!r} and {heading[place]!r} could both be {spell(key)}; {mend}")
         return _of_robot(columns, self.joints, listed) if self.joints else columns

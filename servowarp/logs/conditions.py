@@ -6,7 +6,7 @@ import numpy as np
 
 from servowarp.errors import ServowarpError
 from servowarp.logs.log import Pendulum
-from servowarp.logs.names import UNITS
+from servowarp.logs.names import REGISTERS, UNITS
 from servowarp.logs.options import LogOptions
 from servowarp.logs.table import Table
 from servowarp.logs.units import in_si
@@ -14,7 +14,7 @@ from servowarp.logs.units import in_si
 VOLTAGE_TOLERANCE = 0.15
 # Beyond these a figure with no unit is more likely grams or millimetres.
 _LARGEST_BARE = {"mass": 50.0, "arm_mass": 20.0, "length": 2.0}
-_MAY_BE_ZERO = ("mass", "arm_mass", "velocity_gain")
+_MAY_BE_ZERO = ("mass", "arm_mass", "velocity_gain", *REGISTERS)
 
 
 def figure(run: Table, role: str, options: LogOptions, remarks: list[str]) -> float | None:

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 GRAVITY = 9.80665  # m/s²
+_RIPPLE = 0.1  # s over which a measured voltage is averaged
 BENCH_JOINT = "arm"
 NORMALISED = "-100..100"  # LeRobot's unit over a joint's calibrated range
 PERCENT = "0..100"  # and over a gripper's, from closed
@@ -61,12 +63,15 @@ class Log:
     voltage: np.ndarray | None = None
     """As the servo measured it."""
     current: np.ndarray | None = None
+    temperature: np.ndarray | None = None
+    """°C."""
     between_targets: Literal["hold", "interpolate"] = "hold"
     """A servo holds each target until the next. Interpolate only a log that samples a faster stream of them."""
 
     kp: float | None = None
     """The gain that was set, in the firmware's own units. A bench log always has it."""
     velocity_gain: float | None = None
+    registers: dict[str, float] = field(default_factory=dict)
     supply: float | None = None
     """V. A bench log always has it."""
     pendulum: Pendulum | None = None
@@ -98,6 +103,14 @@ class Log:
             return self.target[rows], self.enabled[rows]
         targets = [np.interp(steps * timestep, self.time, column) for column in self.target.T]
         return np.stack(targets, axis=1), self.enabled[rows]
+
+    def supplies(self, timestep: float) -> np.ndarray | None:
+        """The measured voltage in each of those steps, over all joints. It is smoothed, since PWM makes it ripple."""
+        if self.voltage is None or not (read := np.isfinite(self.voltage).any(axis=1)).any():
+            return None
+        steps = np.arange(int(self.time[-1] / timestep + 1e-6) + 1)
+        volts = np.interp(steps * timestep, self.time[read], np.nanmean(self.voltage[read], axis=1))
+        return uniform_filter1d(volts, 2 * round(_RIPPLE / timestep / 2) + 1, mode="nearest")
 
     def turned_into(self, ranges: np.ndarray) -> "Log":
         """With each joint moved by whole turns where that brings it into its range, (joints, 2) in rad.

@@ -14,6 +14,7 @@ SERIES = {
     "enabled": "torqueenable torqueenabled enabled enable torqueon",
     "volts": "inputvolts inputvoltage presentinputvoltage presentvoltage volts measuredvoltage",
     "current": "current presentcurrent motorcurrent measuredcurrent",
+    "temperature": "temp temperature presenttemperature",
 }
 FIGURES = {
     "mass": "mass payload",
@@ -22,7 +23,15 @@ FIGURES = {
     "kp": "kp pgain positionpgain firmwarekp",
     "voltage": "vin voltage supply supplyvoltage",
     "velocity_gain": "damping",
+    "kd": "kd dgain positiondgain dcoefficient firmwarekd",
+    "ki": "ki igain positionigain icoefficient firmwareki",
+    "profile_velocity": "profilevelocity",
+    "profile_acceleration": "profileacceleration goalacceleration",
 }
+REGISTERS = ("kd", "ki", "profile_velocity", "profile_acceleration")
+# A column of one of these names may be a measurement, so they count only in a header.
+_IN_HEADERS = {"acceleration": "profile_acceleration"}
+_IN_HEADERS |= dict.fromkeys(("goalvelocity", "goalspeed", "movingspeed"), "profile_velocity")
 LABELS = {
     "trajectory": "trajectory",
     "servo": "motor servo actuator",
@@ -30,8 +39,6 @@ LABELS = {
     "episode": "episode episodeindex",
     "synthetic": "synthetic",
     "between_targets": "betweentargets",
-    "kd": "kd dgain positiondgain dcoefficient firmwarekd",
-    "ki": "ki igain positionigain icoefficient firmwareki",
 }
 PER_RUN = FIGURES.keys() | LABELS.keys()
 PENDULUM = ("mass", "length", "arm_mass")
@@ -50,6 +57,7 @@ UNITS = {
     "voltage": _VOLTS,
     "volts": _VOLTS,
     "current": {"a": 1.0, "ma": 1e-3},
+    "temperature": {"c": 1.0},
 }
 _SPELLINGS = {
     "s": "sec secs second seconds",
@@ -80,12 +88,20 @@ def unit_of(role: str, text: str) -> str | None:
     return unit if unit in UNITS.get(role, ()) else None
 
 
+def header_role(name: str) -> tuple[str, str | None]:
+    """`role_of`, for a key above the samples."""
+    role = _IN_HEADERS.get("".join(words(name)))
+    return (role, None) if role else role_of(name)
+
+
 @lru_cache(maxsize=4096)
 def role_of(name: str) -> tuple[str, str | None]:
     """The role and unit of a name such as `Goal Position (deg)`. The role is empty if it has none."""
     parts = words(name)
     if whole := _ROLE_OF.get("".join(parts)):
         return whole, None
+    if parts[-2:] == ["deg", "c"]:
+        del parts[-2]
     stem = _ROLE_OF.get("".join(parts[:-1]))
     if stem and (unit := unit_of(stem, parts[-1])):
         return stem, unit

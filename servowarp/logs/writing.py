@@ -24,7 +24,7 @@ def write_log(log: Log, path: Path | str) -> None:
 def _stated(log: Log) -> dict[str, Any]:
     """What holds for the whole run, under BAM's keys."""
     load = asdict(log.pendulum) if log.pendulum else {}
-    figures = load | {"kp": log.kp, "vin": log.supply, "damping": log.velocity_gain}
+    figures = load | {"kp": log.kp, "vin": log.supply, "damping": log.velocity_gain} | log.registers
     stated: dict[str, Any] = {"synthetic": bool(log.synthetic)}
     stated |= {key: float(value) for key, value in figures.items() if value is not None}
     stated |= {"motor": log.servo, "trajectory": log.trajectory}

@@ -6,7 +6,9 @@ import mujoco
 
 from servowarp.errors import ServowarpError
 
-_INERTIA_SHARE = 0.01  # of the motor's armature: the output gear, which keeps a light link from rattling
+INERTIA_SHARE = 0.01  # of the motor's armature: the output gear, which keeps a light link from rattling
+STOP_STEPS = 2.0  # the time constant of a stop, which is the least that MuJoCo allows
+STOP_IMPEDANCE = 0.9999
 
 
 def backlash_name(joint: str) -> str:
@@ -35,10 +37,11 @@ def add_backlash(spec: mujoco.MjSpec, model: mujoco.MjModel, gaps: Mapping[str, 
         if motor.frame:
             play.set_frame(motor.frame)
         # Set in full, since the XML's default class is meant for the servos.
-        play.limited, play.range, play.armature = True, [-reach, reach], _INERTIA_SHARE * motor.armature
+        play.limited, play.range, play.armature = True, [-reach, reach], INERTIA_SHARE * motor.armature
         play.frictionloss = play.ref = play.margin = 0.0
         play.damping = play.stiffness = [0.0, 0.0, 0.0]
-        play.solref_limit, play.solimp_limit = [2 * spec.option.timestep, 1.0], [0.999, 0.9999, 0.001, 0.5, 2.0]
+        play.solref_limit = [STOP_STEPS * spec.option.timestep, 1.0]
+        play.solimp_limit = [0.999, STOP_IMPEDANCE, 0.001, 0.5, 2.0]
         qpos, dof = model.joint(name).qposadr[0] + 1, model.joint(name).dofadr[0] + 1
         for key in spec.keys:
             key.qpos, key.qvel = _with_zero(list(key.qpos), qpos), _with_zero(list(key.qvel), dof)

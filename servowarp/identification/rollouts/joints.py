@@ -11,11 +11,10 @@ import numpy as np
 
 from servowarp.identification.rollouts.base import Candidates
 from servowarp.identification.rollouts.joint_loads import JointLoads
-from servowarp.identification.rollouts.one_dof import OneDofRollout
+from servowarp.identification.rollouts.one_dof import OneDofRollout, kernel_fields
 from servowarp.identification.rollouts.one_dof_kernel import Track
 from servowarp.logs import Log
 from servowarp.runtime.kernels import records
-from servowarp.servos.parameters import names_of, terms_in_use
 
 
 class JointRollout(OneDofRollout):
@@ -36,10 +35,11 @@ class JointRollout(OneDofRollout):
         places = np.cumsum(scored, axis=1)[indices, joints] - 1
         knots = [by_log[index][place] for index, place in zip(indices, places, strict=True)]
         tracks = records(Track, len(knots))
+        tracks["joint"] = joints
         tracks["gain"], tracks["voltage"] = gains[indices, joints], voltages[joints]
         tracks["first_knot"] = np.cumsum([0, *map(len, knots[:-1])])
         tracks["knot_steps"] = np.array([loads.knot_steps(log) for log in logs])[indices]
         super().__init__(logs, timestep, scored, tracks, device, np.concatenate(knots))
 
     def _fields(self, candidates: Candidates) -> tuple[str, ...]:
-        return names_of(terms_in_use(candidates) - {"rig"} | {"delay"})
+        return kernel_fields(candidates, always={"delay", "settings"})

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,16 +12,29 @@ import warp as wp
 from servowarp.errors import ServowarpError
 from servowarp.identification.rollouts.base import Candidates, Rollout
 from servowarp.identification.rollouts.one_dof_kernel import OneDofArrays, Sample, Track, rollout_kernel
-from servowarp.law.types import STATE
+from servowarp.law.types import state_of
 from servowarp.logs import Log
 from servowarp.runtime import simd
 from servowarp.runtime.kernels import bind_rows, records
 from servowarp.runtime.tables import Table
 from servowarp.runtime.threads import Launch
+from servowarp.servos.parameters import BEYOND_BAM, CORE_TERMS, PARAMETERS, names_of, terms_in_use
 
 MAX_STEPS = 20_000_000  # of the logs, whatever their joints
 STEPS_PER_THREAD = 3000  # of 16 candidates: less is not worth waking a thread for
-_STATE = ("position", "velocity", "external", "blend", "lateness", "older_target", "bias", "coupling", "inertia")
+_STATE: tuple[str, ...] = ("position", "velocity", "play", "play_velocity", "external", "supply_current", "blend", "lateness")
+_STATE += ("older_target", "bias", "coupling", "inertia")
+_SLOW = {"acceleration_limit", "encoder", "heat", "overload", "pwm_slope", "integral", "acceleration_feedforward"}
+_TIERS = ({PARAMETERS[name].term for name in BEYOND_BAM} - CORE_TERMS - _SLOW - {"backlash"}, _SLOW, {"backlash"})
+
+
+def kernel_fields(candidates: Candidates, always: Collection[str]) -> tuple[str, ...]:
+    """The parameters to compile a kernel for. That takes seconds, so the terms beyond BAM's come in only three sets."""
+    terms = terms_in_use(candidates) - {"rig", "settings"} | {*always}
+    for tier in reversed(range(len(_TIERS))):
+        if terms & _TIERS[tier]:
+            return names_of(terms.union(*_TIERS[: tier + 1], {"stribeck"}))
+    return names_of(terms)
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ class OneDofRollout(Rollout):
         device: Any,
         knots: np.ndarray | None = None,
     ) -> None:
-        """`tracks` are `Track` records with their settings and loads. `knots` are a robot's loads."""
+        """`tracks` are `Track` records with their rows, settings and loads. `knots` are a robot's loads."""
         if sum(log.time[-1] for log in logs) / timestep > MAX_STEPS:
             raise ServowarpError(f"the logs span over {MAX_STEPS:,} steps; use fewer, or a longer --timestep")
         self._samples: np.ndarray | None = None
@@ -56,23 +69,28 @@ class OneDofRollout(Rollout):
         self._batches: dict[bool, _Batch] = {}  # the last one that kept residuals, and the last that did not
 
         commands = [log.commands(timestep) for log in logs]
-        targets, enabled, samples = [], [], records(Sample, len(self.weights))
+        targets, enabled, voltages, samples = [], [], [], records(Sample, len(self.weights))
         for index, (log, joint) in enumerate(self.tracks()):
             position, own = logs[log].position[:, joint], samples[self.edges[index] : self.edges[index + 1]]
             # A track's commands begin one step early, with its start position.
             targets.append(np.append(position[0], commands[log][0][:, joint]).astype(np.float32))
             enabled.append(np.append(False, commands[log][1][:, joint]))
+            logged = logs[log].supplies(timestep)
+            voltages.append(np.full(len(targets[-1]), tracks["voltage"][index], dtype=np.float32))
+            voltages[-1][1:] = voltages[-1][1:] if logged is None else logged
             known = np.isfinite(position)
             own["fraction"], own["step"] = np.modf(logs[log].time[known] / timestep)
             own["position"] = position[known]
         samples["weight"] = self.weights
         self._samples, self._steps = samples, np.array([len(each) for each in targets])
-        tracks["joint"], tracks["start_position"] = self.track_joints, [each[0] for each in targets]
+        tracks["start_position"] = [each[0] for each in targets]
+        self._rows = int(max(tracks["joint"].max() + 1, scored.shape[1]))
         tracks["first_step"] = np.cumsum(self._steps) - self._steps + 1
         tracks["first_sample"], tracks["end_sample"] = self.edges[:-1], self.edges[1:]
         self._shared = {
             "targets": self._array(np.concatenate(targets), wp.float32),
             "enabled": self._array(np.concatenate(enabled), wp.bool),
+            "logged_voltages": self._array(np.concatenate(voltages), wp.float32),
             "samples": self._array(samples, Sample),
             "knots": self._array(np.zeros((1, 2)) if knots is None else knots, wp.float32),
         }
@@ -80,6 +98,10 @@ class OneDofRollout(Rollout):
     @abstractmethod
     def _fields(self, candidates: Candidates) -> tuple[str, ...]:
         """The law's parameters that the kernel must read."""
+
+    def _by_row(self, candidates: Candidates) -> Candidates:
+        """With a column for each row of parameters that the tracks name, or with none if they are all alike."""
+        return candidates
 
     def _array(self, values: np.ndarray, dtype: Any) -> wp.array:
         return wp.array(values, dtype=dtype, device=self.device)
@@ -117,7 +139,7 @@ class OneDofRollout(Rollout):
         return self._run(candidates, keep_residuals=False)["errors"].numpy()[:, : len(candidates["kt"])].copy()
 
     def _run(self, candidates: Candidates, keep_residuals: bool) -> dict[str, wp.array]:
-        count = len(candidates["kt"])
+        count, candidates = len(candidates["kt"]), self._by_row(candidates)
         lanes = simd.padded_length(count, self.device)
         key = lanes, keep_residuals, self._fields(candidates)
         if keep_residuals not in self._batches or self._batches[keep_residuals].key != key:
@@ -131,7 +153,7 @@ class OneDofRollout(Rollout):
         return batch.arrays
 
     def _pack(self, lanes: int, keep_residuals: bool, fields: tuple[str, ...]) -> _Batch:
-        device, tracks, joints = self.device, self._tracks.copy(), self.scored.shape[1]
+        device, tracks, joints = self.device, self._tracks.copy(), self._rows
         tracks["first_residual"] = self.edges[:-1]
         rows = dict.fromkeys((*_STATE, "errors"), len(tracks)) | {"implicit_damping": joints, "factors": self._sources}
         own = {name: wp.zeros((count, lanes), dtype=wp.float32, device=device) for name, count in rows.items()}
@@ -148,7 +170,7 @@ class OneDofRollout(Rollout):
             dt=self.timestep,
             parameters=parameters.array,
             lanes_each=lanes_each,
-            state=Table(STATE, (len(tracks), lanes), wp.float32, device).array,
+            state=Table(state_of(fields), (len(tracks), lanes), wp.float32, device).array,
         )
         work = self._steps * max(1, lanes // simd.LANES) / STEPS_PER_THREAD
         launch = bind_rows(rollout_kernel(fields, self._on_robot), work, lanes // lanes_each, arrays, device=device)

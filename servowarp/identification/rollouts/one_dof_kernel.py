@@ -8,9 +8,11 @@ from typing import Any
 
 import warp as wp
 
-from servowarp.actuators.mjcf.friction_row import IMPEDANCE
+from servowarp.identification.rollouts.joint_step import Forces, loose_step, rigid_step
 from servowarp.law import step as law
-from servowarp.law.types import STATE, Parameters, State
+from servowarp.law.load import gearbox_load
+from servowarp.law.types import RESTING, Parameters, State, state_of
+from servowarp.logs.log import GRAVITY
 from servowarp.runtime import tables
 from servowarp.runtime.elementary import sine
 from servowarp.runtime.kernels import Floats, Floats1D, Ints, Mask, Reals3D, Struct, clip, func, kernel_in, non_negative
@@ -18,6 +20,8 @@ from servowarp.runtime.simd import LANES, Span, vectorised
 from servowarp.servos.parameters import OFF
 
 MAX_SPEED = 200.0  # rad/s; keeps a wild candidate finite
+MAX_CURRENT = 1e4  # A, likewise
+LEAST_SUPPLY = 0.1  # V, as a `Battery` has by default
 MAX_STRAY = 0.5  # rad from the measured pose, within which gravity's torque is taken as linear
 
 
@@ -25,13 +29,14 @@ MAX_STRAY = 0.5  # rad from the measured pose, within which gravity's torque is 
 class Track:
     """One joint in one log: its settings, and where its steps and samples lie in the shared arrays."""
 
-    joint: int  # its row of parameters
+    joint: int  # its row of parameters. On a bench, logs with other settings have other rows
     gain: float  # times `firmware_kp`
     voltage: float
     start_position: float
     start_velocity: float
     load: float  # of a pendulum, N·m
     inertia: float  # of a pendulum
+    length: float
     first_step: int
     first_sample: int
     end_sample: int
@@ -59,6 +64,8 @@ class Command:
     earliest: int  # the place before the track's first step, which holds its start position
     gain: float
     voltage: float
+    logged_voltage: float
+    length: float
     load: float  # a pendulum's, or the slope of gravity's torque about `pose`
     inertia: float
     pose: float
@@ -84,6 +91,7 @@ class OneDofArrays(Struct):
     tracks: Tracks
     targets: Floats1D
     enabled: Mask
+    logged_voltages: Floats1D
     samples: Samples
     knots: Floats  # a robot's: (knots, 2 + 3 sources), as `joint_loads.py` lays them out
     dt: float
@@ -94,9 +102,12 @@ class OneDofArrays(Struct):
     lanes_each: int  # for one thread: all on a CPU, and one on a GPU
     # State, (tracks, candidates):
     state: Reals3D
-    position: Floats
+    position: Floats  # of the link
     velocity: Floats
+    play: Floats  # of the link against the motor
+    play_velocity: Floats
     external: Floats
+    supply_current: Floats
     lag: Ints  # whole steps of delay. The rest is one of the next two
     blend: Floats
     lateness: Floats
@@ -113,7 +124,9 @@ class OneDofArrays(Struct):
 @func
 def _pendulum_load(on: OneDofArrays, track: int, lane: int, command: Command, servo: Parameters) -> Load:
     """The external torque, the other joints' push, the inertia, and any implicit damping of the drive."""
-    return -command.load * sine(on.position[track, lane] + servo.q_offset), 0.0, command.inertia, 0.0
+    load = command.load + servo.rig_mass * (0.5 * GRAVITY * command.length)
+    inertia = command.inertia + servo.rig_mass * (command.length * command.length / 3.0)
+    return -load * sine(on.position[track, lane] + servo.q_offset), 0.0, inertia, 0.0
 
 
 @func
@@ -151,7 +164,9 @@ def _keep_residual(on: OneDofArrays, track: int, lane: int, column: int, sample:
 def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
     """For a table of these parameters. The terms that it lacks are compiled out."""
     read_parameters = tables.reader(Parameters, wp.float32, fields, OFF | {"firmware_kp": 1.0})
-    read_state, write_state = tables.reader(State, wp.float32, STATE), tables.writer(State, wp.float32, STATE)
+    read_state = tables.reader(State, wp.float32, state_of(fields), RESTING)
+    write_state = tables.writer(State, wp.float32, state_of(fields))
+    has_backlash, has_sag = "backlash" in fields, "supply_resistance" in fields
     load_of = _robot_load if on_robot else _pendulum_load
 
     @func
@@ -168,7 +183,10 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
         on.older_target[track, lane] = about.start_position
         on.position[track, lane] = about.start_position
         on.velocity[track, lane] = about.start_velocity
+        on.play[track, lane] = 0.0
+        on.play_velocity[track, lane] = 0.0
         on.external[track, lane] = 0.0
+        on.supply_current[track, lane] = 0.0
         on.errors[track, lane] = 0.0
 
     @func
@@ -179,27 +197,46 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
         servo.torque_limit = wp.where(servo.torque_limit < stall, servo.torque_limit, stall)
         dt = on.dt
         position = on.position[track, lane]
-        velocity = on.velocity[track, lane]
+        velocity = on.velocity[track, lane]  # the motor's
+        if wp.static(has_backlash):
+            velocity = velocity - on.play_velocity[track, lane]
 
         newer = on.targets[non_negative(on.next_target[track, lane])]
         target = wp.lerp(newer, on.older_target[track, lane], on.blend[track, lane])
+        supply = wp.where(servo.logged_voltage > 0.0, command.logged_voltage, command.voltage)
+        if wp.static(has_sag):
+            drop = servo.supply_resistance * clip(on.supply_current[track, lane], 0.0, MAX_CURRENT)
+            supply = clip(supply - drop, LEAST_SUPPLY, supply)
 
         previous, last_external = read_state(on.state, track, lane), on.external[track, lane]
-        state, motor, _duty, _current, budget, saturated = law.step(
-            servo, previous, target, position, velocity, last_external, command.voltage, command.enabled, dt
+        state, motor, duty, current, budget, saturated = law.step(
+            servo, previous, target, position, velocity, last_external, supply, command.enabled, dt
         )
+        if wp.static(has_sag):
+            on.supply_current[track, lane] = duty * current
 
         external, coupling, load_inertia, drive_damping = load_of(on, track, lane, command, servo)
-        inertia = load_inertia + servo.armature
         implicit = servo.friction_viscous + wp.where(command.enabled and not saturated, drive_damping, 0.0)
-        torque = motor + (external + coupling) - servo.friction_viscous * velocity
-        friction = clip(-IMPEDANCE * (torque + inertia * (1.0 / dt) * velocity), -budget, budget)
-        velocity = clip(velocity + dt / (inertia + dt * implicit) * (torque + friction), -MAX_SPEED, MAX_SPEED)
+        own = motor - servo.friction_viscous * velocity
+        forces = Forces(own, external + coupling, budget, implicit, servo.armature, load_inertia)  # type: ignore[call-arg]
+        if wp.static(has_backlash):
+            play = on.play[track, lane]
+            play_velocity = on.play_velocity[track, lane]
+            play_change, change, friction, acceleration = loose_step(
+                forces, velocity, servo.backlash, play, play_velocity, dt
+            )
+            play_velocity = clip(play_velocity + play_change, -MAX_SPEED, MAX_SPEED)
+            on.play[track, lane] = play + dt * play_velocity
+            on.play_velocity[track, lane] = play_velocity
+            velocity = clip(velocity + change, -MAX_SPEED, MAX_SPEED) + play_velocity
+        else:
+            change, friction, acceleration = rigid_step(forces, velocity, dt)
+            velocity = clip(velocity + change, -MAX_SPEED, MAX_SPEED)
 
         write_state(on.state, track, lane, state)
         on.position[track, lane] = position + dt * velocity
         on.velocity[track, lane] = velocity
-        on.external[track, lane] = external
+        on.external[track, lane] = gearbox_load(servo.inertial_load, external, own + friction, servo.armature, acceleration)
         on.older_target[track, lane] = newer
         on.next_target[track, lane] = wp.max(command.step + 1 - on.lag[track, lane], command.earliest)
 
@@ -222,6 +259,7 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
         command.earliest = about.first_step - 1
         command.gain = about.gain
         command.voltage = about.voltage
+        command.length = about.length
         command.load = about.load
         command.inertia = about.inertia
         step, knot, next_knot_step = int(0), about.first_knot + 0, int(0)
@@ -240,6 +278,7 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
                         next_knot_step += about.knot_steps
                 command.step = about.first_step + step
                 command.enabled = on.enabled[command.step]
+                command.logged_voltage = on.logged_voltages[command.step]
                 step_joints(on, track, lanes, command)
                 step += 1
             add_errors(on, track, lanes, sample)

@@ -46,7 +46,7 @@ class Search:
     def __init__(self, spaces: Mapping[str, Space], wanted: Sequence[str], rollout: Rollout, seed: int) -> None:
         self.spaces, self.rollout, self.records = spaces, rollout, Records(rollout)
         self._wanted = wanted
-        self._scout = _spread_subset(rollout, np.random.default_rng(seed))
+        self._scout = spread_subset(rollout, np.random.default_rng(seed), SCOUT_LOGS)
         self._random = {model: np.random.default_rng([seed, int(model[1:])]) for model in spaces}
 
     def run(self, progress: Progress) -> None:
@@ -91,7 +91,13 @@ class Search:
                 point, error = found, found_error
             if misses == patience:
                 break
-        smooth = self._polish(space, self.records.best[model][1], tolerance=0.003, stalls=3)
+        yield from self.settle(model, self.records.best[model][1])
+
+    def settle(self, model: str, start: Servo) -> Iterator[None]:
+        """Polish a fit on all the logs, and leave it in `records` as Sim will run it. Yields between descents."""
+        space = self.spaces[model]
+        self.records.offer(start)
+        smooth = self._polish(space, start, tolerance=0.003, stalls=3)
         yield
         # The delay must end as whole steps. Where it lies between two, try both.
         steps = smooth.command_delay / self.rollout.timestep
@@ -152,10 +158,10 @@ class Search:
         return self.spaces[model].point(self.records.best[model][1])
 
 
-def _spread_subset(rollout: Rollout, random: np.random.Generator) -> Rollout:
+def spread_subset(rollout: Rollout, random: np.random.Generator, count: int) -> Rollout:
     """A few logs that span the trajectories, gains and loads."""
-    if len(rollout.logs) <= SCOUT_LOGS:
+    if len(rollout.logs) <= count:
         return rollout
     conditions = [(log.trajectory, log.kp or 0, log.pendulum.load if log.pendulum else 0) for log in rollout.logs]
     ordered = sorted(range(len(conditions)), key=conditions.__getitem__)
-    return rollout.select([random.choice(group) for group in np.array_split(ordered, SCOUT_LOGS)])
+    return rollout.select([random.choice(group) for group in np.array_split(ordered, count)])

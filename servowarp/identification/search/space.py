@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from servowarp.errors import ServowarpError, suggest
 from servowarp.identification.rollouts.base import Candidates
 from servowarp.servos.parameters import ALWAYS_FITTED, FITTED_ON_REQUEST, FRICTION_PARAMETERS, PARAMETERS, untie
 from servowarp.servos.servo import Firmware, Servo
+
+_ONLY_FIXED = tuple(name for name, row in PARAMETERS.items() if row.source == "file" and not row.search)
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,10 @@ class Axis:
 
 
 def default_axes(scales: Mapping[str, float]) -> dict[str, Axis]:
-    """The table's search ranges, each times its scale."""
+    """The table's search ranges, each times its scale. A parameter whose scale is not given has no axis."""
     axes = {}
     for name, row in PARAMETERS.items():
-        if search := row.search:
+        if (search := row.search) and search.scale in scales:
             scale = scales[search.scale]
             usual = search.usual[0] * scale, search.usual[1] * scale
             axes[name] = Axis(search.low * scale, search.high * scale, usual, search.knee and search.knee * scale)
@@ -63,11 +65,12 @@ def _names_in(model: str) -> tuple[str, ...]:
     return *ALWAYS_FITTED, *FITTED_ON_REQUEST, *FRICTION_PARAMETERS[model]
 
 
-def check_names(given: Sequence[str], models: Sequence[str]) -> None:
-    valid = dict.fromkeys(name for model in models for name in _names_in(model))
-    for name in given:
-        if name not in valid:
-            raise ServowarpError(f"{name!r} is no parameter of {', '.join(models)}; {suggest(name, valid)}")
+def check_names(fixed: Iterable[str], bounded: Iterable[str], models: Sequence[str]) -> None:
+    searched = dict.fromkeys(name for model in models for name in _names_in(model))
+    for names, valid in ((fixed, [*searched, *_ONLY_FIXED]), (bounded, [*searched])):
+        for name in names:
+            if name not in valid:
+                raise ServowarpError(f"{name!r} is no parameter of {', '.join(models)}; {suggest(name, valid)}")
 
 
 class Box(ABC):
@@ -104,13 +107,15 @@ class Space(Box):
     def __init__(
         self, actuator: str, firmware: Firmware, model: str, axes: Mapping[str, Axis], fixed: Mapping[str, float]
     ) -> None:
-        own = [name for name in _names_in(model) if name in axes]
-        super().__init__({name: axes[name] for name in own if name not in fixed})
+        """An infinite value in `fixed` lifts a limit."""
+        own = (*_names_in(model), *_ONLY_FIXED)
+        super().__init__({name: axes[name] for name in own if name in axes and name not in fixed})
         self.model = model
-        self.fixed = {name: fixed[name] for name in own if name in fixed}
+        self.fixed = {name: fixed[name] for name in own if math.isfinite(fixed.get(name, math.inf))}
+        lifted: dict[str, Any] = {name: "off" for name, value in fixed.items() if value == math.inf}
         fields: dict[str, Any] = {"actuator": actuator, "firmware": firmware, "model": model}
         fields |= {name: axis.high for name, axis in self.free.items()} | self.fixed
-        self._template, self._axes = Servo(**fields), axes
+        self._template, self._axes = Servo(**fields).configured(parameters=lifted), axes
         self._constants = self._template.parameters()
 
     def fixing(self, **values: float) -> "Space":

@@ -66,7 +66,7 @@ def _header_pairs(text: str, document: dict[str, Any]) -> list[tuple[str, Any]]:
 def _stated(pairs: list[tuple[str, Any]]) -> dict[str, Stated]:
     stated: dict[str, Stated] = {}
     for key, value in pairs:
-        role, unit = names.role_of(key)
+        role, unit = names.header_role(key)
         if value is not None and role in names.PER_RUN:
             given = _value(role, value, unit)
             if stated.setdefault(role, given) != given:
@@ -88,6 +88,7 @@ def text_of(log: Log, stated: dict[str, Any]) -> str:
         "torque_enable": log.enabled.astype(bool),
         "input_volts": log.voltage,
         "current_a": log.current,
+        "temp": log.temperature,
     }
     columns = {
         key: [None if math.isnan(value) else value for value in values[:, 0].tolist()]

@@ -113,6 +113,7 @@ def text_of(log: Log, stated: dict[str, Any]) -> str:
         "torque_enable": log.enabled.astype(int),
         "input_volts_v": log.voltage,
         "current_a": log.current,
+        "temperature": log.temperature,
     }
     columns = {"time_s": log.time.tolist()}
     for name, values in channels.items():

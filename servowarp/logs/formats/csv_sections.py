@@ -128,7 +128,7 @@ def _add_titles(titles: dict[str, Title], row: list[str], delimiter: str) -> boo
         pairs = [tuple(filled)] if len(filled) == 2 else []
     found = False
     for name, text in pairs:
-        role, unit = names.role_of(name)
+        role, unit = names.header_role(name)
         if role in names.PER_RUN:
             title, found = (text.strip(f'{delimiter}" '), unit), True
             if titles.setdefault(role, title) != title and role in names.FIGURES:
