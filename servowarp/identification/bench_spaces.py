@@ -38,6 +38,7 @@ class BenchSpaces:
         self._free |= _only(self._ranges, {other for name in in_use for other in PARAMETERS[name].needs})
         self.offered = self._terms_on_offer() | gains
         """What `auto` may add."""
+        self.presumed = self.offered.keys() & {"inertial_load", "logged_voltage"}
 
     def settings_of(self, log: Log) -> dict[str, float]:
         """What a log states, unless an option replaces it."""
@@ -120,6 +121,7 @@ class BenchSpaces:
             terms["inertial_load"] = Term(fixed={"inertial_load": 1.0})
         if "logged_voltage" not in settled and any(log.voltage is not None for log in logs):
             terms["logged_voltage"] = Term(fixed={"logged_voltage": 1.0})
+            terms.pop("supply_resistance", None)  # beside a measured sag it would only stand in for something else
         return terms
 
 

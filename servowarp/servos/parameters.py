@@ -171,7 +171,7 @@ _ROWS = (
     Parameter("thermal_resistance", "K/W", "heat", "From the winding to the air", off=0.0, needs=("thermal_time",),
               search=SearchRange("heat", 0, 3000, (1, 100), knee=2), experiment=_STALL),
     Parameter("thermal_time", "s", "heat", "The time constant of the winding's temperature", off=math.inf,
-              sign="positive", search=SearchRange("one", 0.3, 3000, (2, 30)), experiment=_STALL),
+              sign="positive", search=SearchRange("one", 3, 3000, (4, 30)), experiment=_STALL),
     Parameter("ambient_temperature", "°C", "heat", "Of the air, and of the winding as an episode begins", off=25.0,
               sign="any", needs=("thermal_resistance",)),
     Parameter("max_temperature", "°C", "heat", "At which the servo shuts down", off=math.inf, sign="positive",
