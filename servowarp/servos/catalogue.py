@@ -1,13 +1,15 @@
 """Finding a servo: a bundled one by name, or a parameter file."""
 
+from difflib import get_close_matches
 from pathlib import Path
-from typing import get_args
 
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming, read_table
-from servowarp.servos.families import families
-from servowarp.servos.parameters import FrictionModel
+from servowarp.servos import cautions
+from servowarp.servos.families import MODELS, families
 from servowarp.servos.servo import Firmware, Servo
+
+_TYPO = 0.8  # how alike an unknown key and a real one are, at least, where it is taken for a slip
 
 
 def bundled_firmware() -> dict[str, Firmware]:
@@ -17,7 +19,7 @@ def bundled_firmware() -> dict[str, Firmware]:
 
 def bundled_servos() -> dict[str, list[str]]:
     """Each bundled servo's name and friction models."""
-    models = {name: [m for m in get_args(FrictionModel) if m in family] for name, family in families().items()}
+    models = {name: [m for m in MODELS if m in family] for name, family in families().items()}
     return {name: found for name, found in models.items() if found}
 
 
@@ -35,12 +37,27 @@ def load_servo(source: str | Path | Servo, model: str | None = None) -> Servo:
         servo = source
     elif Path(source).suffix or Path(source).exists():
         with naming(source):
-            table = None if Path(source).is_dir() else read_table(Path(source))
-            if table is None or "experiment" in table:
-                raise ServowarpError("not a parameter file; give the params.json that `servowarp fit` wrote")
-            servo = Servo(**table)
+            servo = _read_servo(Path(source))
     else:
         raise ServowarpError(f"{str(source)!r} is no bundled servo or file; {suggest(str(source), bundled)}")
     if model not in (None, servo.model):
         raise ServowarpError(f"the servo's file holds model {servo.model}, not {model}; leave `model` out")
+    return servo
+
+
+def _read_servo(path: Path) -> Servo:
+    """Other tools add keys of their own, such as `score`. Those are passed over, and said."""
+    table = None if path.is_dir() else read_table(path)
+    if table is None or "experiment" in table:
+        raise ServowarpError("not a parameter file; give the params.json that `servowarp fit` wrote")
+    unknown = [key for key in table if key not in Servo.model_fields]
+    real = [key.lower() for key in Servo.model_fields]
+    extra = [key for key in unknown if not get_close_matches(key.lower(), real, cutoff=_TYPO)]
+    misplaced = [key for key in unknown if key in Firmware.model_fields]
+    servo = Servo(**{key: value for key, value in table.items() if key not in (*extra, *misplaced)})
+    if misplaced:
+        raise ServowarpError(f'{misplaced[0]!r} would change nothing where it stands; move it into "firmware"')
+    if extra:
+        cautions.log_once([f"{path}: no parameter is called {', '.join(map(repr, extra))}; ignored"], "servowarp")
+    cautions.log_once(cautions.ignored_friction(servo))
     return servo

@@ -1,5 +1,6 @@
-"""A servo's behaviour below saturation, in closed form. Parameters may be numbers or arrays."""
+"""A servo's steady behaviour, without a simulation. Parameters of type Any may be numbers or arrays."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,3 +27,27 @@ def derivative_damping(servo: Mapping[str, Any], voltage: Any) -> Any:
 def torque_limit(servo: Mapping[str, Any], voltage: Any) -> Any:
     """N·m at stall with no PWM or current limit. A motor that is driven backwards gives no more than this."""
     return np.minimum(voltage * servo["kt"] / servo["R"], servo["torque_limit"])
+
+
+def stall_torque(servo: Mapping[str, float], voltage: float) -> float:
+    """N·m at rest, within the PWM, current and torque limits."""
+    return _full_torque(servo, voltage, 0.0)
+
+
+def no_load_speed(servo: Mapping[str, float], voltage: float) -> float:
+    """rad/s at which friction takes all of the motor's torque. The firmware's `max_velocity` is apart."""
+    low, high = 0.0, voltage / servo["kt"]
+    for _ in range(60):
+        speed = (low + high) / 2
+        torque = _full_torque(servo, voltage, speed)
+        friction = servo["friction_base"] + servo["load_friction_motor"] * torque + servo["friction_viscous"] * speed
+        if servo["dtheta_stribeck"]:
+            near_rest = servo["friction_stribeck"] + servo["load_friction_motor_stribeck"] * torque
+            friction += near_rest * math.exp(-((speed / servo["dtheta_stribeck"]) ** servo["alpha"]))
+        low, high = (speed, high) if torque > friction else (low, speed)
+    return low
+
+
+def _full_torque(servo: Mapping[str, float], voltage: float, speed: float) -> float:
+    volts = voltage * min(servo["max_pwm"], servo["pwm_limit"]) - servo["kt"] * speed
+    return min(servo["kt"] * min(volts / servo["R"], servo["current_limit"]), servo["torque_limit"])

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, create_model, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, create_model, model_serializer, model_validator
 
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
 from servowarp.servos import linear
-from servowarp.servos.families import families
+from servowarp.servos.families import bundled_name, families
 from servowarp.servos.parameters import (
     BEYOND_BAM,
     FRICTION,
@@ -22,7 +22,9 @@ from servowarp.servos.parameters import (
 from servowarp.servos.registers import ControlTable, Setting, control_table
 from servowarp.settings import NonNegative, Number, Positive, Settings
 
+FORMAT = 2
 MAX_ENSEMBLE = 10_000
+_FORMAT_2 = (*BEYOND_BAM, "family")  # the keys that release 0.1 does not know
 _NUMBERS = {"positive": Positive, "non_negative": NonNegative, "any": Number}
 _NEVER_NONE = ("q_offset", "error_gain_ratio", "command_delay")
 _GAINS = ("firmware_kd", "firmware_ki")
@@ -71,16 +73,20 @@ class Servo(_Keys):
     ensemble: Annotated[tuple[dict[str, Number], ...], Field(max_length=MAX_ENSEMBLE)] = ()
     """Other servos that explain the logs as well, each as the parameters that differ."""
     fit: dict[str, Any] | None = None
-    """How the parameters were found. Simulation does not read it."""
+    """How the parameters were found. It changes no simulation."""
 
     @model_validator(mode="before")
     @classmethod
     def _fill_from_family(cls, values: dict[str, Any]) -> dict[str, Any]:
-        name = values.get("actuator")
-        if not isinstance(name, str):
+        written = values.get("format")
+        if isinstance(written, int | float) and written > FORMAT:
+            raise ValueError(f"format {written} is newer than this release, which reads {FORMAT}; upgrade servowarp")
+        if not isinstance(values.get("actuator"), str):
             return values
+        name = bundled_name(values["actuator"])
+        values = values | {"actuator": name}
         if values.get("format", 1) in (1, 2):
-            values = values | {"format": 1 + any(values.get(key) is not None for key in (*BEYOND_BAM, "family"))}
+            values = values | {"format": 1 + any(values.get(key) is not None for key in _FORMAT_2)}
         scales = control_table(values.get("family") or name).scales
         used = {scale for gain in _GAINS if values.get(gain) for scale in PARAMETERS[gain].needs}
         values = values | {key: scales[key] for key in used & scales.keys() if values.get(key) is None}
@@ -110,6 +116,11 @@ class Servo(_Keys):
         with naming("ensemble"):
             self.members()
         return self
+
+    @model_serializer(mode="wrap")
+    def _dump_only_terms_in_use(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Release 0.1 refuses a key that it does not know, even an empty one."""
+        return {key: value for key, value in dump(self).items() if value is not None or key not in _FORMAT_2}
 
     def configured(
         self,
@@ -184,6 +195,4 @@ class Servo(_Keys):
 
     def stall_torque(self, voltage: float) -> float:
         """N·m at rest, within the PWM, current and torque limits."""
-        own = self.parameters()
-        current = min(voltage * min(own["max_pwm"], own["pwm_limit"]) / self.R, own["current_limit"])
-        return min(self.kt * current, own["torque_limit"])
+        return linear.stall_torque(self.parameters(), voltage)

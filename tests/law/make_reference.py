@@ -1,20 +1,31 @@
 """Regenerate reference.json by running better-actuator-models 1.0.2. `make reference` installs it and runs this."""
 
 import json
-import tomllib
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 from bam.model import load_model, load_model_from_dict
 
+from servowarp import bundled_servos, load_servo
+from servowarp.servos.families import families
+
 HERE = Path(__file__).parent
-OURS = HERE.parents[1] / "servowarp" / "data" / "servos"
 DT = 0.005
 
 
+def bams_models():
+    """(name, model) of each bundled servo that has none but BAM's terms."""
+    every = [(name, model) for name, models in bundled_servos().items() for model in models]
+    return [pair for pair in every if load_servo(*pair).format == 1]
+
+
 def peer_model(name, model, figures):
-    if name == "sts3032":  # unknown to BAM, but it has the STS3215's firmware
+    if name.endswith("_p2"):  # BAM knows Protocol 1.0 only
+        peer = load_model(motor_name=name.removesuffix("_p2"), model=model)
+        peer.actuator.error_gain = 0.00575
+        return peer
+    if name.startswith("sts") and name != "sts3215":  # unknown to BAM, but it has the STS3215's firmware
         return load_model_from_dict(figures | {"actuator": "sts3215", "model": model})
     return load_model(motor_name=f"feetech_{name}_7_4V" if name == "sts3215" else name, model=model)
 
@@ -55,15 +66,14 @@ def evaluate(peer, case):
 def main():
     assert metadata.version("better-actuator-models") == "1.0.2"
     lines = []
-    for path in sorted(OURS.glob("*.toml")):
-        family = tomllib.loads(path.read_text("utf-8"))
-        peers = {key: peer_model(path.stem, key, family[key]) for key in family if key.startswith("m")}
+    for name, family in families().items():
+        peers = {model: peer_model(name, model, family[model]) for each, model in bams_models() if each == name}
         if not peers:
             continue
-        inputs = cases(peers["m1"], family["firmware"])
+        inputs = cases(next(iter(peers.values())), family["firmware"])
         rows = [dict(zip(inputs, values, strict=True)) for values in zip(*inputs.values(), strict=True)]
         outputs = {model: [evaluate(peer, row) for row in rows] for model, peer in peers.items()}
-        lines.append(f'"{path.stem}": {json.dumps({"dt": DT, "inputs": inputs, "torque_budget_viscous": outputs})}')
+        lines.append(f'"{name}": {json.dumps({"dt": DT, "inputs": inputs, "torque_budget_viscous": outputs})}')
     (HERE / "reference.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

@@ -16,7 +16,8 @@ from servowarp.runtime.kernels import Real, Reals, Reals3D, kernel_in
 from servowarp.servos.parameters import LAW, OFF, names_of, terms_in_use
 
 REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())
-EVERY_MODEL = [(name, model) for name, models in sw.bundled_servos().items() for model in models]
+BUNDLED = [(name, model) for name, models in sw.bundled_servos().items() for model in models]
+EVERY_MODEL = [pair for pair in BUNDLED if sw.load_servo(*pair).format == 1]  # the rest have terms that BAM lacks
 INPUTS = ("target", "velocity", "external", "supply", "enabled")
 
 
@@ -61,7 +62,7 @@ def test_torque_and_friction_match_bam(name, model, every_term):
     np.testing.assert_allclose(run(name, model, wp.float32, every_term)[:, :3], expected, rtol=1e-5, atol=0)
 
 
-@pytest.mark.parametrize("name", sw.bundled_servos())
+@pytest.mark.parametrize("name", [name for name, model in EVERY_MODEL if model == "m1"])
 def test_electrical_power_is_heat_plus_work(name):
     torque, _, _, duty, current = run(name, "m1", wp.float64).T
     inputs = {key: np.array(values) for key, values in REFERENCE[name]["inputs"].items()}

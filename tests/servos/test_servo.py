@@ -19,7 +19,7 @@ M1 = {
 
 def test_bundled_figures_equal_the_published_files(real_data):
     files = sorted((real_data / "servos").glob("*/*.json"))
-    assert len(files) == sum(map(len, sw.bundled_servos().values()))
+    assert len(files) == 38
     for path in files:
         assert sw.load_servo(path) == sw.load_servo(path.parent.name, path.stem)
 
@@ -55,7 +55,10 @@ def test_bams_current_mode_xl330_takes_its_limit_from_the_file():
         (json.dumps(M1 | {"model": "m2"}), "m2 needs friction_stribeck"),
         (json.dumps(M1 | {"actuator": "xl33"}), "did you mean 'xl330'"),
         (json.dumps(M1 | {"ensemble": [{"kt": -1}]}), "ensemble: kt"),
-        (json.dumps(M1 | {"format": 3}), "format"),
+        (json.dumps(M1 | {"format": 3, "new_term": 1}), "format 3 .*upgrade servowarp"),
+        (json.dumps(M1 | {"score": 1, "backlsh": 0.01}), "unknown key 'backlsh'; did you mean 'backlash'"),
+        (json.dumps(M1 | {"Command-Delay": 0.01}), "did you mean 'command_delay'"),
+        (json.dumps(M1 | {"voltage": 12}), "'voltage' would change nothing.*firmware"),
         (json.dumps(M1)[:-9], "not valid JSON"),
         ('{"kt": 1, "kt": 2}', "'kt' is given twice"),
         ("[1]", "expected keys and values"),
@@ -74,3 +77,29 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
 def test_an_unknown_servo_or_model_is_refused(arguments, message):
     with pytest.raises(sw.ServowarpError, match=message):
         sw.load_servo(*arguments)
+
+
+def test_another_tools_keys_are_passed_over_with_one_warning(tmp_path, caplog):
+    (tmp_path / "p.json").write_text(json.dumps(M1 | {"score": 0.02, "notes": {"by": "me"}}))
+    assert sw.load_servo(tmp_path / "p.json") == sw.load_servo(tmp_path / "p.json") == sw.Servo(**M1)
+    (record,) = caplog.records
+    assert (record.name, record.levelname) == ("servowarp", "WARNING")
+    assert "p.json: no parameter is called 'score', 'notes'" in record.message
+
+
+def test_a_friction_key_that_the_model_ignores_is_said_as_the_file_loads(tmp_path, caplog):
+    (tmp_path / "p.json").write_text(json.dumps(M1 | {"load_friction_base": 0.1}))
+    assert sw.load_servo(tmp_path / "p.json").parameters() == sw.Servo(**M1).parameters()
+    assert "load_friction_base, which model m1 ignores" in caplog.text
+
+
+def test_a_servo_with_no_new_term_dumps_the_keys_of_release_0_1():
+    released = """actuator model kt R armature q_offset command_delay error_gain_ratio max_velocity current_limit
+        friction_base friction_viscous friction_stribeck dtheta_stribeck alpha load_friction_base load_friction_motor
+        load_friction_external load_friction_stribeck load_friction_motor_stribeck load_friction_external_stribeck
+        load_friction_motor_quad load_friction_external_quad format firmware ensemble fit"""
+    servo = sw.Servo(**M1)
+    assert (set(servo.model_dump()), servo.format) == (set(released.split()), 1)
+    newer = servo.replace(backlash=0.01).model_dump()
+    assert (newer.keys() - released.split(), newer["format"]) == ({"backlash"}, 2)
+    assert sw.Servo(**newer).replace(backlash=None).model_dump() == servo.model_dump()

@@ -22,6 +22,7 @@ from servowarp.ranges import NonNegativeRanged, Range, as_range
 from servowarp.runtime.tables import Table
 from servowarp.runtime.threads import Launch, in_turn
 from servowarp.servos import linear
+from servowarp.servos.cautions import cautions, log_once
 from servowarp.servos.parameters import OFF, RIG_TERMS, names_of, terms_in_use
 
 _DATA_FIELDS = ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity", "ctrl")
@@ -71,7 +72,9 @@ class BamActuator(Actuator):
         delays = self._members["command_delay"]
         self.own_delay = Range(low=delays.min(), high=delays.max())
         self.own_backlash = self.servo.backlash or 0.0
-        self._top_voltage = battery.open_circuit(self.usual_voltage).high
+        supply = battery.open_circuit(self.usual_voltage)
+        log_once(cautions(self.servo, supply.low, supply.high))
+        self._top_voltage = supply.high
         self._torque_limit = float(linear.torque_limit(self._members, self._top_voltage).max())
 
     def prepare(self, spec: mujoco.MjSpec) -> None:

@@ -12,6 +12,7 @@ from servowarp.actuators.builtin.pd import PDActuator
 from servowarp.actuators.builtin.servo_config import ServoConfig
 from servowarp.actuators.mjcf.joints import Joint, replace_passive_terms
 from servowarp.servos import linear
+from servowarp.servos.cautions import cautions, log_once
 
 
 class MatchedPD(ServoConfig):
@@ -30,7 +31,9 @@ class MatchedPD(ServoConfig):
 class _MatchedActuator(PDActuator):
     def __init__(self, config: MatchedPD, joints: Sequence[Joint], battery: Battery) -> None:
         self._servo, kp = config.load()
-        voltage = battery.open_circuit(self._servo.firmware.voltage).middle
+        supply = battery.open_circuit(self._servo.firmware.voltage)
+        log_once(cautions(self._servo, supply.low, supply.high))
+        voltage = supply.middle
         stiffness, damping = self._servo.stiffness(kp, voltage), self._servo.motor_damping(kp)
         damping += float(linear.derivative_damping(self._servo.parameters(), voltage))
         limit = self._servo.stall_torque(voltage)

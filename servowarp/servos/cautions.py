@@ -1,0 +1,84 @@
+"""What a user should know about a servo before trusting a figure that was simulated with it."""
+
+import logging
+from collections.abc import Iterable
+
+from servowarp.servos.families import datasheet_of, families
+from servowarp.servos.parameters import FRICTION, FRICTION_PARAMETERS, PARAMETERS
+from servowarp.servos.registers import control_table
+from servowarp.servos.servo import Servo
+
+_FAR = 0.2  # of the voltage that a servo was measured at
+_logged: set[str] = set()
+
+
+def cautions(servo: Servo, low: float, high: float) -> list[str]:
+    """Plain sentences about a configured servo on a supply of `low` to `high` volts, before any sag."""
+    return [*_estimate(servo), *_supply(servo, low, high), *_unmeasured_scales(servo), *ignored_friction(servo)]
+
+
+def log_once(sentences: Iterable[str], logger: str = "servowarp.cautions") -> None:
+    """Once in a process, since one command builds a servo many times."""
+    log = logging.getLogger(logger)
+    for sentence in sentences:
+        if sentence not in _logged and log.isEnabledFor(logging.WARNING):
+            _logged.add(sentence)
+            log.warning("%s", sentence)
+
+
+def is_estimate(servo: Servo) -> bool:
+    return bool((servo.fit or {}).get("estimate"))
+
+
+def _estimate(servo: Servo) -> list[str]:
+    if not is_estimate(servo):
+        return []
+    return [
+        f"{servo.actuator} is an estimate from a datasheet, and may be off by a factor of two or more. "
+        'Draw from its ranges with ensemble = "world", or record logs and run `servowarp fit`'
+    ]
+
+
+def _is_far(volts: float, usual: float) -> bool:
+    return abs(volts / usual - 1) > _FAR + 1e-9
+
+
+def _supply(servo: Servo, low: float, high: float) -> list[str]:
+    name, family = servo.actuator, families().get(servo.actuator, {})
+    usual = family["firmware"]["voltage"] if family else servo.firmware.voltage
+    far = [volts for volts in (low, high) if _is_far(volts, usual)]
+    sheet = datasheet_of(name)
+    rated = sheet.rated_voltage if sheet else None
+    unrated = [volts for volts in far if not (rated and rated[0] <= volts <= rated[1])]
+    # Within its rating too, a supply that suits a look-alike suggests that the wrong one was named.
+    likelier = [
+        other
+        for other in family.get("variants", ())
+        if _is_far((low + high) / 2, usual) and not _is_far((low + high) / 2, families()[other]["firmware"]["voltage"])
+    ]
+    if not (unrated or likelier):
+        return []
+    supply = f"{low:g}" if low == high else f"{low:g} to {high:g}"
+    rating = f" and it is rated for {rated[0]:g} to {rated[1]:g} V" if rated else ""
+    mend = "Check the voltage: a model holds only near the one that it was fitted at"
+    if likelier:
+        mend = f"If yours is the {families()[likelier[0]]['firmware']['voltage']:g} V servo, use {likelier[0]}"
+    return [f"{name} runs at {supply} V here, but its usual supply is {usual:g} V{rating}. {mend}"]
+
+
+def _unmeasured_scales(servo: Servo) -> list[str]:
+    table = control_table(servo.family or servo.actuator)
+    return [
+        f"the scale of the {letter} gain ({scale}) was not measured on this {servo.actuator}. {table.scales_source}"
+        for letter, gain in (("D", "firmware_kd"), ("I", "firmware_ki"))
+        for scale in PARAMETERS[gain].needs
+        if getattr(servo, gain) and getattr(servo, scale) == table.scales.get(scale)
+    ]
+
+
+def ignored_friction(servo: Servo) -> list[str]:
+    unused = FRICTION - {*FRICTION_PARAMETERS[servo.model]}
+    keys = [key for key in PARAMETERS if key in unused and getattr(servo, key) is not None]
+    if not keys:
+        return []
+    return [f"{servo.actuator} has {', '.join(keys)}, which model {servo.model} ignores; check the file's `model`"]
