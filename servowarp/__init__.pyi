@@ -8,6 +8,7 @@ from .repeating import repeat as repeat
 from .results import Result as Result
 from .servos.catalogue import bundled_servos as bundled_servos
 from .servos.catalogue import load_servo as load_servo
+from .servos.estimate import estimate_servo as estimate_servo
 from .servos.servo import Servo as Servo
 from .sim.config import SimConfig as SimConfig
 from .sim.contacts.feet import Feet as Feet

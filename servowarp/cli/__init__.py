@@ -1,10 +1,11 @@
 """The command line: argument parsing and nothing else. Commands import what they need when they run."""
 
+import logging
 import sys
 
 import typer
 
-from servowarp.cli import compare, evaluate, export, fit, probe, recording, servos, train
+from servowarp.cli import compare, estimate, evaluate, export, fit, probe, recording, servos, train
 from servowarp.errors import ServowarpError
 
 app = typer.Typer(
@@ -15,12 +16,22 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(probe.app, name="probe")
-for command in (servos.servos, fit.fit, fit.score, recording.synthesize, recording.trajectories):
+for command in (servos.servos, estimate.estimate, fit.fit, fit.score, recording.synthesize, recording.trajectories):
     app.command()(command)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command()(compare.compare)
 app.command()(export.export)
+
+_REPORT_CAUTIONS = ("probe", "eval", "servos")
+
+
+@app.callback()
+def _say_cautions_once(context: typer.Context) -> None:
+    if context.invoked_subcommand in _REPORT_CAUTIONS:  # their reports print them, so the log need not
+        log = logging.getLogger("servowarp.cautions")
+        log.disabled = True
+        context.call_on_close(lambda: setattr(log, "disabled", False))
 
 
 def main() -> None:

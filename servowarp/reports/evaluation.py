@@ -6,6 +6,7 @@ from typing import Any
 
 from servowarp.reports.metrics import cell, trouble_notes
 from servowarp.reports.page import Table, write_report
+from servowarp.reports.servos import caution_notes
 from servowarp.results import Result
 
 # Each metric: its key, a heading, a scale and its digits.
@@ -49,5 +50,5 @@ def publish_eval(result: Result, out: Path) -> None:
         f"Policy {metrics['policy']} under {label}: {setup['worlds']} episodes of {options['duration']:g} s, {asked}"
     )
     rows = [[heading, cell(metrics, key, scale, digits)] for key, heading, scale, digits in _MAIN + _MORE]
-    blocks = [*trouble_notes(label, metrics), Table(title, ["Metric", "Value"], rows, METHOD)]
+    blocks = [*caution_notes([setup]), *trouble_notes(label, metrics), Table(title, ["Metric", "Value"], rows, METHOD)]
     write_report("servowarp eval", blocks, result, out)

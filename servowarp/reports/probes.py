@@ -6,6 +6,7 @@ from typing import Any
 
 from servowarp.reports import ablation, gate, home, replay, step, transfer
 from servowarp.reports.page import Block, Heading, Note, write_report
+from servowarp.reports.servos import caution_notes
 from servowarp.results import Result
 
 _BLOCKS: dict[str, Callable[[Any, Any], list[Block]]] = {
@@ -26,7 +27,8 @@ def publish_probe(result: Result, out: Path) -> None:
             f"{setup['robot']} under {', '.join(result.config['setups'])}: {setup['worlds']} worlds, seed "
             f"{setup['seed']}, engine {setup['engine']}. Every actuator meets the same starts and pushes. "
             "Metrics carry 95% confidence intervals over worlds; bands in plots span the middle 80% of worlds."
-        )
+        ),
+        *caution_notes(result.config["setups"].values()),
     ]
     for name, options in result.config["probes"].items():
         results = result.results[name] if result.experiment == "probe" else result.results
