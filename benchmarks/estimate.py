@@ -1,0 +1,77 @@
+"""How good is a servo that is estimated from its datasheet? Each measured servo is left out in turn.
+
+Its estimate takes its datasheet, its firmware's constants, and the fits of the other servos alone.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import warp as wp
+
+from servowarp import Servo, load_servo
+from servowarp.identification import ScoreConfig, score
+from servowarp.identification.rollouts.base import as_candidates
+from servowarp.identification.rollouts.pendulum import PendulumRollout
+from servowarp.identification.synthetic import SyntheticConfig, synthesize
+from servowarp.servos.estimate import estimate_from, measured_servos
+
+KEYS = ("kt", "R", "armature", "friction_base", "friction_viscous")
+
+
+def left_out(name: str) -> Servo:
+    others = measured_servos()
+    return estimate_from(others, name, name, others.pop(name), seed=0)
+
+
+def ratios(estimate: Servo, measured: Servo) -> list[str]:
+    cells = []
+    for key in KEYS:
+        drawn, true = [member[key] for member in estimate.ensemble], getattr(measured, key)
+        cells.append(f"{getattr(estimate, key) / true:.2f}" + ("" if min(drawn) <= true <= max(drawn) else " †"))
+    return cells
+
+
+def synthetic_mrad(name: str, estimate: Servo) -> list[str]:
+    """On logs of the servo's richest fit at the datasheet's voltage: its own m1, the estimate, and the members."""
+    truth, m1 = (load_servo(name, model).replace(q_offset=0.0) for model in (None, "m1"))
+    logs = synthesize(SyntheticConfig(servo=truth, voltage=estimate.firmware.voltage, noise=0))
+    rollout = PendulumRollout(logs, 0.005, wp.get_device("cpu"))
+    own, middle, *members = 1000 * rollout.errors(as_candidates([m1, estimate, *estimate.members()]))
+    return [f"{own:.0f}", f"{middle:.0f}", f"{min(members):.0f}, {np.median(members):.0f}, {max(members):.0f}"]
+
+
+def real_mrad(folder: Path, servo: Servo, zero: float) -> str:
+    result = score(ScoreConfig(logs=folder, servo=servo, q_offset=zero, device="cpu"))
+    return f"{1000 * result.results[servo.model]['mae_rad']:.0f}"
+
+
+def show(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print(f"\n{title}\n")
+    for row in (columns, ["---"] * len(columns), *rows):
+        print("| " + " | ".join(row) + " |")
+
+
+def main() -> None:
+    estimates = {name: left_out(name) for name in measured_servos()}
+    rows = [[name, *ratios(servo, load_servo(name, "m1"))] for name, servo in estimates.items()]
+    show("The estimate over the measured m1. † is outside the ensemble's range", ["Servo", *KEYS], rows)
+
+    rows = [[name, *synthetic_mrad(name, servo)] for name, servo in estimates.items()]
+    show("Synthetic logs, mrad", ["Servo", "Its own m1", "Estimate", "Members: best, median, worst"], rows)
+
+    if "SERVOWARP_REAL_DATA" not in os.environ:
+        print("\nreal logs not measured: set SERVOWARP_REAL_DATA, as docs/performance.md says")
+        return
+    rows = []
+    for name in ("sts3032", "xl330"):
+        folder, m1 = Path(os.environ["SERVOWARP_REAL_DATA"], "logs", name), load_servo(name, "m1")
+        # A zero is the rig's, and only the STS3032's fit was made on the rig of these logs.
+        zero = m1.q_offset if name == "sts3032" else 0.0
+        rows.append([name, *(real_mrad(folder, servo, zero) for servo in (m1, estimates[name]))])
+    show("Real logs, mrad", ["Servo", "Its own m1", "Estimate"], rows)
+
+
+if __name__ == "__main__":
+    main()
