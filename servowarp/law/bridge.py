@@ -15,7 +15,7 @@ from servowarp.runtime.kernels import Real, clip, func, is_finite, least
 
 @func
 def voltage_window(servo: Parameters, state: State, supply: Real, enabled: bool, dt: Real) -> tuple[Real, Real]:
-    duty = _most_duty(servo)
+    duty = wp.where(enabled, _most_duty(servo), servo.max_pwm)  # the user's limit is on driving, not on braking
     # Half a step, since a sum of steps is never quite a whole number of them.
     if is_finite(servo.overload_threshold) and state.overloaded_for > servo.overload_time - type(dt)(0.5) * dt:
         duty = wp.where(state.overloaded_for > type(dt)(0.0), least(duty, servo.overload_pwm), duty)

@@ -1,7 +1,7 @@
 """The firmware's position loop. Both kinds of firmware end by asking for a voltage across the winding's resistance.
 
     error  = target - position, less the dead zone                                                        rad
-    pid    = (firmware_kp + gain_offset) error + firmware_kd derivative_time (target's speed - speed)
+    pid    = max(firmware_kp + gain_offset, 0) error + firmware_kd derivative_time (target's speed - speed)
              + firmware_ki integral_rate ∫ error dt
     demand = error_gain error_gain_ratio pid + start_force sign(error) + feedforward                      duty, or A
     voltage control:  asked = supply demand - kt speed                                                    V
@@ -16,6 +16,8 @@ import warp as wp
 from servowarp.law.types import Parameters
 from servowarp.runtime.kernels import Real, clip, func
 
+_ROUNDING = wp.float64(1e-5)  # rad. Rounding leaves less than this of an error that is just the dead zone, or 0
+
 
 @func
 def past_dead_zone(servo: Parameters, error: Real) -> Real:
@@ -27,13 +29,16 @@ def past_dead_zone(servo: Parameters, error: Real) -> Real:
 def feedback(servo: Parameters, error: Real, speed_error: Real, integral: Real) -> Real:
     zero = type(error)(0.0)
     unit = servo.error_gain * servo.error_gain_ratio
-    demand = (servo.firmware_kp + servo.gain_offset) * unit * error
+    shifted = servo.firmware_kp + servo.gain_offset
+    gain = wp.where(servo.gain_offset != zero, wp.where(shifted > zero, shifted, zero), servo.firmware_kp)
+    demand = gain * unit * error
     if servo.firmware_kd > zero:
         demand += servo.firmware_kd * servo.derivative_time * unit * speed_error
     if servo.firmware_ki > zero:
         demand += servo.firmware_ki * servo.integral_rate * unit * integral
     if servo.start_force > zero:
-        demand += wp.where(error > zero, servo.start_force, wp.where(error < zero, -servo.start_force, zero))
+        edge = type(error)(_ROUNDING)
+        demand += wp.where(error > edge, servo.start_force, wp.where(error < -edge, -servo.start_force, zero))
     return demand
 
 

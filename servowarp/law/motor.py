@@ -12,7 +12,7 @@ from servowarp.runtime.kernels import Real, clip, func
 
 @func
 def drive_motor(
-    servo: Parameters, asked: Real, speed: Real, low: Real, high: Real, enabled: bool
+    servo: Parameters, asked: Real, speed: Real, supply: Real, low: Real, high: Real, enabled: bool
 ) -> tuple[Real, Real, Real, bool]:
     """(torque, the bridge's voltage, current, saturated), where the firmware has `asked` for `R current` volts."""
     zero = type(asked)(0.0)
@@ -26,4 +26,7 @@ def drive_motor(
     wanted = servo.kt * current
     torque = clip(wanted, -servo.torque_limit, servo.torque_limit)
     current = wp.where(torque != wanted, torque / servo.kt, current)
-    return torque, wp.where(is_driven, given + back_emf, zero), current, given != asked or torque != wanted
+    # A limit below the stall torque is the firmware's, which keeps to it by lowering the duty.
+    is_throttled = torque != wanted and servo.torque_limit * servo.R < type(asked)(0.999) * servo.kt * supply
+    voltage = wp.where(is_throttled, clip(servo.R * current + back_emf, low, high), given + back_emf)
+    return torque, wp.where(is_driven, voltage, zero), current, given != asked or torque != wanted

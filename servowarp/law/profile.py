@@ -35,8 +35,7 @@ def _limit_rate(servo: Parameters, previous: Real, commanded: Real, dt: Real) ->
 
 @func
 def _stopping_speed(acceleration: Real, distance: Real, dt: Real) -> Real:
-    """√(2 a d), for braking in whole steps. It covers a distance of up to a dt² in one."""
-    change = acceleration * dt
-    half = type(dt)(0.5) * change
-    speed = wp.sqrt(half * half + type(dt)(2.0) * acceleration * distance) - half
-    return wp.where(speed > change, speed, change)
+    """√(2 a d) in whole steps. This step and n slower ones cover dt ((n + 1) speed - a dt n (n + 1) / 2)."""
+    change, half = acceleration * dt, type(dt)(0.5)
+    n = wp.floor(wp.sqrt(half * half + distance / (half * change * dt)) - half)
+    return distance / ((n + type(dt)(1.0)) * dt) + half * n * change

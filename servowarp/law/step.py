@@ -53,7 +53,7 @@ def step(
     demand = add_feedforward(servo, demand, target_speed, (target_speed - state.target_velocity) / dt)
     asked = asked_voltage(servo, demand, speed, supply, is_on)
     low, high = voltage_window(servo, state, supply, is_on, dt)
-    torque, voltage, current, saturated = drive_motor(servo, asked, speed, low, high, is_on)
+    torque, voltage, current, saturated = drive_motor(servo, asked, speed, supply, low, high, is_on)
 
     state.firmware_target = firmware_target
     state.target_velocity = target_speed
