@@ -11,9 +11,18 @@ from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam, BamActuator
 from servowarp.actuators.builtin.pd import PD, is_implicit, position_servo
 from servowarp.actuators.mjcf.joints import Joint, motor_of
-from servowarp.runtime.kernels import Real, Reals, kernel
+from servowarp.runtime.kernels import Flags, Real, Reals, kernel
 from servowarp.runtime.threads import Launch, in_turn
-from servowarp.servos.parameters import FRICTION
+from servowarp.servos.parameters import BEYOND_BAM, FRICTION
+
+_GEARBOX = ("backlash", "inertial_load")
+_ALREADY_APPLIED: dict[str, Any] = {
+    "firmware_kd": None,
+    "firmware_ki": None,
+    "preset": None,
+    "registers": {},
+    "parameters": {},
+}
 
 
 class Hybrid(Bam):
@@ -24,17 +33,18 @@ class Hybrid(Bam):
     stiffness: bool
     """The servo's, or the PD's kp."""
     motor: bool
-    """Voltage, current and rate limits with back-EMF, or the PD's kv and torque limit."""
+    """Back-EMF, heat, and all of the firmware but its P gain, or the PD's kv and torque limit."""
     friction: bool
-    """The gearbox's friction and inertia, or the XML's."""
+    """The gearbox's friction, inertia and own backlash, or the XML's."""
 
     def build(self, joints: Sequence[Joint], battery: Battery) -> Actuator:
         config = self if self.friction else self.replace(friction_scale=1.0)
         servo, kp = self.load()
-        if servo.gain_offset:  # so that stiffness is in proportion to the gain
-            settings: dict[str, Any] = {"preset": None, "registers": {}, "parameters": {}}
+        # The offset moves into the gain, so that stiffness is in proportion to that.
+        left_out = [name for name in BEYOND_BAM if not (self.friction if name in _GEARBOX else self.motor)]
+        if changes := {name: None for name in ("gain_offset", *left_out) if getattr(servo, name) is not None}:
             config = config.replace(
-                servo=servo.replace(gain_offset=None), firmware_kp=kp + servo.gain_offset, **settings
+                servo=servo.replace(**changes), firmware_kp=kp + (servo.gain_offset or 0.0), **_ALREADY_APPLIED
             )
         return _HybridActuator(config, [self.pd.override(joint) for joint in joints], battery)
 
@@ -60,6 +70,7 @@ def _ideal_motor(
     velocity: Reals,
     voltage: Reals,
     open_circuit: Reals,
+    enabled: Flags,
     # Out:
     ctrl: Reals,
     dof_damping: Reals,
@@ -78,11 +89,13 @@ def _ideal_motor(
     torque, control, damping, _saturated = position_servo(
         kp, ideal[joint, 0], error, speed, ideal[joint, 1] * sag, ideal[joint, 2] * sag, implicit
     )
+    power = type(volts)(wp.where(enabled[world, slot.column], 1.0, 0.0))
+    torque, control, damping = power * torque, power * control, power * damping
     ctrl[world, slot.ctrl] = control
     dof_damping[world, slot.dof] = dof_damping[world, slot.dof] + damping
     remembered_torque[world, joint] = torque
     torque_out[world, slot.column] = torque
-    duty_out[world, slot.column] = (resistance * torque / kt + kt * speed) / volts
+    duty_out[world, slot.column] = power * (resistance * torque / kt + kt * speed) / volts
     current_out[world, slot.column] = torque / kt
 
 
@@ -123,7 +136,7 @@ class _HybridActuator(BamActuator):
             *(self.kp, unit_stiffness, host.real(self.servo.kt), host.real(self.servo.R)),
             wp.array([(joint.kv, *joint.force_range) for joint in self._joints], dtype=host.real, device=host.device),
             is_implicit(host.model),
-            *(bus.command, bus.position, bus.velocity, readouts.voltage, bus.open_circuit),
+            *(bus.command, bus.position, bus.velocity, readouts.voltage, bus.open_circuit, bus.enabled),
             *(host.data("ctrl"), host.per_world("dof_damping"), self.state["motor_torque"]),
             *(readouts.torque, readouts.duty, readouts.current),
         )
