@@ -7,6 +7,7 @@ import numpy as np
 import warp as wp
 
 from servowarp.actuators.base import Bus, Host, Readouts, Slot, Slots
+from servowarp.actuators.discharge import Discharge
 from servowarp.actuators.groups import Group, Plan
 from servowarp.actuators.mjcf.backlash import backlash_name
 from servowarp.actuators.mjcf.joints import actuators_of, control_address
@@ -102,10 +103,25 @@ class Drive:
         readouts = vars(self._readouts).values()
         self._after_reset = [bind(_clear, shape, self._mask, self.enabled, *readouts, device=host.device)]
         self._before_reading: list[Callable[[], None]] = []
+        shared = [self.pipeline.step]
+        self.discharge: Discharge | None = None
+        if plan.battery.capacity or plan.battery.cutoff_voltage:
+            self.discharge = Discharge(
+                host,
+                self.random,
+                self.pipeline,
+                battery=plan.battery,
+                columns=[column for column, group in enumerate(owners) if group.actuator.usual_voltage is not None],
+                readouts=self._readouts,
+                enabled=self.enabled,
+                mask=self._mask,
+            )
+            shared.append(self.discharge.step)
+            self._after_reset.append(self.discharge.reset)
         for group in plan.groups:
             self._allocate(group)
         own = [launch for group in plan.groups for launch in group.actuator.launches()]
-        self.step = in_turn([*self.random.at_step, self.pipeline.step, *own])
+        self.step = in_turn([*self.random.at_step, *shared, *own])
 
     def _allocate(self, group: Group) -> None:
         host, pipeline, addresses = self.host, self.pipeline, self.addresses[group.columns]

@@ -56,13 +56,17 @@ class CommandPipeline:
             wp.zeros(shape, dtype=host.real, device=device) for _ in range(4)
         )
         self.delay_steps = wp.array(np.tile(ends.astype(np.int32), (host.worlds, 1, 1)), wp.vec2i, device=device)
-        if battery.voltage is None:
+        if battery.curve:  # `Discharge` then writes it at every step
+            span, factor = as_range(battery.open_circuit(0.0).high), [1.0] * len(joints)
+        elif battery.voltage is None:
             span, factor = as_range(1.0), [volts or 0.0 for volts in usual_voltages]
             if any(0 < volts < battery.min_voltage for volts in factor):
                 raise ServowarpError("battery.min_voltage is above the servo's usual voltage; set battery.voltage")
         else:
             span, factor = as_range(battery.voltage, "world"), [1.0] * len(joints)
         self.open_circuit = random.draw("voltage", span, range(len(joints)), factor)
+        self.drop_gain = random.draw("drop_gain", as_range(battery.drop_gain, "world"), [0])
+        self.resistance = random.draw("resistance", as_range(battery.resistance, "world"), [0])
         depth = 1 << int(ends.max()).bit_length()
         self.longest_delay = depth - 1
         """In physics steps: what the history of targets has room for."""
@@ -84,8 +88,8 @@ class CommandPipeline:
             lags=wp.zeros(shape, dtype=wp.int32, device=device),
             history=wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),
             open_circuit=self.open_circuit,
-            drop_gain=random.draw("drop_gain", as_range(battery.drop_gain, "world"), [0]),
-            resistance=random.draw("resistance", as_range(battery.resistance, "world"), [0]),
+            drop_gain=self.drop_gain,
+            resistance=self.resistance,
             min_voltage=battery.min_voltage,
             torque=readouts.torque,
             duty=readouts.duty,

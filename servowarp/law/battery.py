@@ -2,11 +2,19 @@
 
 drop = resistance max(0, Σ duty current),  or  drop_gain Σ |torque|     V
 supply = max(open_circuit - drop, min_voltage)                          V
+
+One with a capacity also runs down. What the servos give back does not charge it.
+
+drawn  = idle_current + max(0, Σ duty current)                          A, which is then what sags across `resistance`
+charge = the last charge - drawn dt / (3600 capacity)                   a share, from 1 down to 0
+open_circuit = curve(charge)                                            V
+
+It cuts off when the charge reaches 0, or the supply falls below cutoff_voltage.
 """
 
 import warp as wp
 
-from servowarp.runtime.kernels import Real, func
+from servowarp.runtime.kernels import Real, Reals, clip, func
 
 
 @func
@@ -24,3 +32,29 @@ def voltage_drop(resistance: Real, drop_gain: Real, load: Real) -> Real:
 @func
 def supply_voltage(open_circuit: Real, drop: Real, min_voltage: Real) -> Real:
     return wp.max(open_circuit - drop, min_voltage)
+
+
+@func
+def drawn_current(idle_current: Real, servos: Real) -> Real:
+    zero = type(servos)(0.0)
+    return idle_current + wp.where(servos > zero, servos, zero)
+
+
+@func
+def charge_left(charge: wp.float64, drawn: Real, capacity: Real, dt: Real) -> wp.float64:
+    return wp.max(charge - wp.float64(drawn * dt / (type(dt)(3600.0) * capacity)), wp.float64(0.0))
+
+
+@func
+def voltage_on_curve(curve: Reals, charge: Real) -> Real:
+    """`curve` has rows of (share, volts), with the shares rising."""
+    volts = curve[0, 1]
+    for point in range(1, curve.shape[0]):
+        along = (charge - curve[point - 1, 0]) / (curve[point, 0] - curve[point - 1, 0])
+        volts += clip(along, type(charge)(0.0), type(charge)(1.0)) * (curve[point, 1] - curve[point - 1, 1])
+    return volts
+
+
+@func
+def cuts_off(charge: wp.float64, supply: Real, cutoff_voltage: Real) -> bool:
+    return charge <= wp.float64(0.0) or supply < cutoff_voltage

@@ -1,4 +1,4 @@
-"""The public setter that `Sim` and attached servos share."""
+"""The public setter and read-out that `Sim` and attached servos share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 import warp as wp
 
 from servowarp.actuators import setter
+from servowarp.actuators.condition import Condition, read_condition
 from servowarp.actuators.drive import Drive
 from servowarp.actuators.mjcf.joints import match_names
 from servowarp.errors import ServowarpError
@@ -17,6 +18,10 @@ from servowarp.sim import arrays
 class HasParameters(ABC):
     drive: Drive
     joint_names: list[str]
+
+    def condition(self) -> Condition:
+        """The windings' temperatures, the battery's charge, and what has shut down, tripped or cut off."""
+        return read_condition(self.drive)
 
     def get_parameter(self, name: str) -> np.ndarray:
         """A copy, as (worlds, joints). It is NaN for the joints whose actuator has no such parameter.

@@ -10,6 +10,7 @@ import warp as wp
 
 from servowarp.actuators.base import Readouts
 from servowarp.actuators.battery import Battery
+from servowarp.actuators.condition import ConditionWatch
 from servowarp.actuators.drive import Drive, refuse_options
 from servowarp.actuators.groups import compile_spec, prepare
 from servowarp.errors import ServowarpError, suggest
@@ -98,6 +99,7 @@ class Sim(HasParameters):
         self.randomizer = Randomizer(config.randomize, self.drive, self._mask)
         self._feet = FootContact(engine, feet, config.feet) if config.feet else None
         self._has_warned = False
+        self._watch_condition = ConditionWatch(self.drive)
         self._pack_launches()
 
     def _pack_launches(self) -> None:
@@ -161,6 +163,7 @@ class Sim(HasParameters):
         if self.device.is_cpu and not self._has_warned and self.status.numpy().any():
             self._has_warned = True
             log.warning("%s. See Sim.health(); this is said only once.", self.health())
+        self._watch_condition()
 
     def _control_step(self) -> None:
         for launches in self._before_steps:

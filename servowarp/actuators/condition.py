@@ -1,0 +1,80 @@
+"""How hot the servos are, how full the battery is, and which protections have acted."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from servowarp.actuators.drive import Drive
+
+_EVENTS = {
+    "overheated": "a servo has shut down from heat",
+    "overloaded": "a servo has tripped on overload",
+    "cut_off": "the battery has cut off",
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Copies on the host. A reset clears all of it."""
+
+    temperature: np.ndarray
+    """(worlds, joints): °C of the winding, and NaN where heat is not modelled."""
+    overheated: np.ndarray
+    """(worlds, joints): it has reached `max_temperature`, and gives no torque until the reset."""
+    overloaded: np.ndarray
+    """(worlds, joints): it has tripped, and is held to `overload_pwm` until its loop asks for less."""
+    charge: np.ndarray
+    """(worlds,): the share that is left, and NaN where the battery has no capacity."""
+    cut_off: np.ndarray
+    """(worlds,): no servo on the battery gives torque until the reset."""
+
+    def __str__(self) -> str:
+        worlds = len(self.cut_off)
+        counts = {what: getattr(self, name).reshape(worlds, -1).any(axis=1).sum() for name, what in _EVENTS.items()}
+        events = (f"{what} in {count} of {worlds} worlds" for what, count in counts.items() if count)
+        return "; ".join(events) or "nothing has shut down, tripped or cut off"
+
+
+def read_condition(drive: Drive) -> Condition:
+    shape = drive.enabled.shape
+    temperature, overheated, overloaded = np.full(shape, np.nan), np.zeros(shape, bool), np.zeros(shape, bool)
+    # The law clears its state in an episode's first step, so until then it holds the last episode's.
+    has_begun = drive.random.counters.step.numpy()[:, None] > 0
+    for group in drive.plan.groups:
+        parameters = group.actuator.parameters
+        state = {name: np.where(has_begun, array.numpy(), 0.0) for name, array in group.actuator.states.items()}
+        if "heating" in state:
+            temperature[:, group.columns] = parameters["ambient_temperature"].numpy() + state["heating"]
+            overheated[:, group.columns] = state["overheated"] != 0
+        if "overloaded_for" in state:
+            patience = parameters["overload_time"].numpy() - drive.host.model.opt.timestep / 2  # as in `law/bridge.py`
+            overloaded[:, group.columns] = state["overloaded_for"] > np.maximum(patience, 0.0)
+    charge, cut_off = np.full(shape[0], np.nan), np.zeros(shape[0], bool)
+    if drive.discharge:
+        cut_off[:] = drive.discharge.cut_off.numpy()
+        if drive.plan.battery.capacity:
+            charge[:] = drive.discharge.charge.numpy()
+    return Condition(temperature, overheated, overloaded, charge, cut_off)
+
+
+class ConditionWatch:
+    """Calling it logs the first shutdown, trip and cut-off. On a GPU it does nothing, since a look would stall."""
+
+    def __init__(self, drive: Drive) -> None:
+        self._drive = drive
+        signs = [
+            (event, group.actuator.states[name])
+            for group in drive.plan.groups
+            for event, name in (("overheated", "overheated"), ("overloaded", "overloaded_for"))
+            if name in group.actuator.states
+        ]
+        signs += [("cut_off", drive.discharge.cut_off)] if drive.discharge else []
+        # Live views that are all 0 unless their event may have happened.
+        self._signs = [(event, array.numpy()) for event, array in signs if drive.host.device.is_cpu]
+
+    def __call__(self) -> None:
+        for event in {event for event, sign in self._signs if sign.any()}:
+            if getattr(read_condition(self._drive), event).any():
+                self._signs = [sign for sign in self._signs if sign[0] != event]
+                logging.getLogger("servowarp").warning("%s. See condition(); this is said only once.", _EVENTS[event])
