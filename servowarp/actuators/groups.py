@@ -8,7 +8,7 @@ import mujoco
 from servowarp.actuators.base import Actuator, ActuatorConfig
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.native import NativeActuator
-from servowarp.actuators.mjcf.backlash import add_backlash, refuse_unfit
+from servowarp.actuators.mjcf.backlash import add_backlash, is_play, refuse_unfit, refuse_weightless
 from servowarp.actuators.mjcf.joints import (
     Joint,
     convert_to_motors,
@@ -80,6 +80,9 @@ def prepare(
     """
     original = compile_spec(spec)
     joints = read_joints(original)
+    if len(original.actuator_trntype) == 0:  # then every hinge was listed
+        names = {joint.name for joint in joints}
+        joints = [joint for joint in joints if not is_play(joint.name, names)]
     groups: list[Group] = []
     owners: dict[int, int] = {}
     for number, config in enumerate(configs, start=1):
@@ -101,11 +104,11 @@ def prepare(
         groups.append(Group(None, NativeActuator([joints[column] for column in unnamed]), unnamed))
 
     gaps = {joints[c].name: group.backlash for group in groups if group.backlash for c in group.columns}
-    for name in gaps:
-        refuse_unfit(original, name)
+    refuse_unfit(original, gaps)
     convert_to_motors(spec, original, [joints[c].name for group in groups if group.config for c in group.columns])
     for group in groups:
         group.actuator.prepare(spec)
+    refuse_weightless(spec, gaps)
     add_backlash(spec, original, gaps)
     return Plan(joints, groups, battery)
 

@@ -99,7 +99,8 @@ class Servos(HasParameters):
         """The columns of targets and readouts, in the model's joint order."""
         self.targets = self.drive.targets
         """(worlds, joints) in rad. It starts as the joints' positions, and may be written in place."""
-        self.targets.assign(host.data("qpos").numpy()[:, self.drive.addresses["qpos"]])
+        qpos, at = host.data("qpos").numpy(), self.drive.addresses
+        self.targets.assign(qpos[:, at["qpos"]] + np.where(at["backlash"] >= 0, qpos[:, at["backlash"]], 0))
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
         self.reset()
 

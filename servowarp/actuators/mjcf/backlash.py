@@ -1,47 +1,105 @@
 """Play in the gearbox: a free hinge between the motor and the link, with stops at either end of the gap."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import mujoco
+import numpy as np
 
+from servowarp.actuators.mjcf.joints import actuators_of
 from servowarp.errors import ServowarpError
 
+SUFFIX = "_backlash"
+LEAVE_OUT = 'leave backlash out: a servo\'s own goes with parameters={"backlash": "off"}'
 _INERTIA_SHARE = 0.01  # of the motor's armature: the output gear, which keeps a light link from rattling
+_LEAST_INERTIA = 1e-9  # kg·m², so that a spec compiles before its servos have given it their armature
+_WIDEST = 0.5  # rad; a hinge with more room is no play
 
 
 def backlash_name(joint: str) -> str:
-    return f"{joint}_backlash"
+    return joint + SUFFIX
 
 
-def refuse_unfit(model: mujoco.MjModel, name: str) -> None:
-    joint = model.joint(name)
-    body = model.body(joint.bodyid[0])
-    if joint.id != body.jntadr[0] + body.jntnum[0] - 1:
-        raise ServowarpError(f"backlash needs {name!r} to be the last joint of its body; give it a body of its own")
-    if mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_JOINT, backlash_name(name)) >= 0:
-        raise ServowarpError(f"the model already has a joint {backlash_name(name)!r}; remove it, or the setting")
+def is_play(name: str, names: Collection[str]) -> bool:
+    """Whether this is the play joint of one of `names`."""
+    return name.endswith(SUFFIX) and name.removesuffix(SUFFIX) in names
+
+
+def stop_solref(timestep: float) -> list[float]:
+    return [2 * timestep, 1.0]
+
+
+def refuse_unfit(model: mujoco.MjModel, names: Collection[str]) -> None:
+    """Each joint must have room for a play joint, or be followed by one that has our name for it."""
+    if not names:
+        return
     if model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_LIMIT:
         raise ServowarpError("backlash needs the limit flag, which the model disables; enable it")
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    for name in names:
+        joint, ours = model.joint(name), backlash_name(name)
+        body, play = model.body(joint.bodyid[0]), mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_JOINT, ours)
+        twins = _free_hinges_on_shaft(model, data, joint.id)
+        for twin in twins:
+            if twin != play and model.jnt_limited[twin] and np.ptp(model.jnt_range[twin]) <= _WIDEST:
+                raise ServowarpError(
+                    f"joint {name!r} has play in the model already, as joint {model.joint(twin).name or twin!r}, and "
+                    f"backlash would add more. Name it {ours!r} and put it next in the same body, or {LEAVE_OUT}"
+                )
+        is_next = play == joint.id + 1 and model.jnt_bodyid[play] == body.id
+        if play >= 0 and not (is_next and play in twins and data.xaxis[play] @ data.xaxis[joint.id] > 0):
+            raise ServowarpError(
+                f"the model's joint {ours!r} cannot be the play of {name!r}: it must be a hinge with no actuator, on "
+                f"the same axis, and next in the same body. Mend it, or {LEAVE_OUT}"
+            )
+        if max(joint.id, play) != body.jntadr[0] + body.jntnum[0] - 1:
+            raise ServowarpError(
+                f"backlash needs {name!r} to be the last joint of its body; give it a body of its own, or {LEAVE_OUT}"
+            )
+
+
+def _free_hinges_on_shaft(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> list[int]:
+    """Hinges with no actuator that turn about this joint's axis, in its body, the parent or an only child."""
+    body, axis = model.jnt_bodyid[joint], data.xaxis[joint]
+    children = np.flatnonzero(model.body_parentid == body)
+    near = np.isin(model.jnt_bodyid, [body, model.body_parentid[body], *children[: len(children) == 1]])
+    parallel = np.linalg.norm(np.cross(data.xaxis, axis), axis=1) < 1e-6
+    in_line = np.linalg.norm(np.cross(data.xanchor - data.xanchor[joint], axis), axis=1) < 1e-6
+    found = np.flatnonzero(near & parallel & in_line & (model.jnt_type == int(mujoco.mjtJoint.mjJNT_HINGE)))
+    return [other for other in found.tolist() if other != joint and not actuators_of(model, other)]
+
+
+def refuse_weightless(spec: mujoco.MjSpec, names: Collection[str]) -> None:
+    for name in names:
+        if spec.joint(name).armature <= 0:
+            raise ServowarpError(f"backlash needs a motor with inertia, and joint {name!r} has no armature; add some")
 
 
 def add_backlash(spec: mujoco.MjSpec, model: mujoco.MjModel, gaps: Mapping[str, float]) -> None:
-    """Add each joint's gap, in rad from stop to stop. `model` is `spec` as it was."""
+    """Give each joint its gap, in rad from stop to stop. `model` is `spec` as it was.
+
+    A play joint that is there already is taken over.
+    """
     for name in sorted(gaps, key=lambda name: -model.joint(name).id):  # from the end, so addresses stay valid
         motor = spec.joint(name)
-        if motor.armature <= 0:
-            raise ServowarpError(f"backlash needs a motor with inertia, and joint {name!r} has no armature; add some")
-        reach = gaps[name] / 2 * (180 / mujoco.mjPI if motor.compiler.degree else 1)
-        play = motor.parent.add_joint(name=backlash_name(name), type=motor.type, pos=motor.pos, axis=motor.axis)
-        if motor.frame:
-            play.set_frame(motor.frame)
+        play = spec.joint(backlash_name(name)) or _insert_play(spec, model, motor)
+        reach = gaps[name] / 2 * (180 / mujoco.mjPI if play.compiler.degree else 1)
         # Set in full, since the XML's default class is meant for the servos.
-        play.limited, play.range, play.armature = True, [-reach, reach], _INERTIA_SHARE * motor.armature
+        play.limited, play.range = True, [-reach, reach]
+        play.armature = max(_INERTIA_SHARE * motor.armature, _LEAST_INERTIA)
         play.frictionloss = play.ref = play.margin = 0.0
         play.damping = play.stiffness = [0.0, 0.0, 0.0]
-        play.solref_limit, play.solimp_limit = [2 * spec.option.timestep, 1.0], [0.999, 0.9999, 0.001, 0.5, 2.0]
-        qpos, dof = model.joint(name).qposadr[0] + 1, model.joint(name).dofadr[0] + 1
-        for key in spec.keys:
-            key.qpos, key.qvel = _with_zero(list(key.qpos), qpos), _with_zero(list(key.qvel), dof)
+        play.solref_limit, play.solimp_limit = stop_solref(spec.option.timestep), [0.999, 0.9999, 0.001, 0.5, 2.0]
+
+
+def _insert_play(spec: mujoco.MjSpec, model: mujoco.MjModel, motor: mujoco.MjsJoint) -> mujoco.MjsJoint:
+    play = motor.parent.add_joint(name=backlash_name(motor.name), type=motor.type, pos=motor.pos, axis=motor.axis)
+    if motor.frame:
+        play.set_frame(motor.frame)
+    qpos, dof = model.joint(motor.name).qposadr[0] + 1, model.joint(motor.name).dofadr[0] + 1
+    for key in spec.keys:
+        key.qpos, key.qvel = _with_zero(list(key.qpos), qpos), _with_zero(list(key.qvel), dof)
+    return play
 
 
 def _with_zero(values: list[float], index: int) -> list[float]:
