@@ -1,14 +1,16 @@
 """`servowarp eval`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from servowarp.cli.options import given
+from servowarp.cli.tuning_options import with_tuning_options
 from servowarp.errors import ServowarpError
 
 
+@with_tuning_options()
 def evaluate(
     policy: Annotated[str | None, Argument(help="A run's folder, an ONNX file, or bam or pd. [default: bam]")] = None,
     actuator: Annotated[str | None, Option(help="A name or a TOML file. [default: the one it was trained on]")] = None,
@@ -25,6 +27,8 @@ def evaluate(
     video: Annotated[Path | None, Option(help="Film the first world into this .gif or .mp4.")] = None,
     viewer: Annotated[bool, Option("--viewer", help="Show the first world in MuJoCo's viewer.")] = False,
     out: Annotated[Path, Option(help="The folder for result.json and report.html.")] = Path("runs/eval"),
+    *,
+    tuning: dict[str, Any],
 ) -> None:
     """Score a walking policy, and film it or watch it."""
     from servowarp import training
@@ -34,7 +38,7 @@ def evaluate(
 
     if command and random_commands:
         raise ServowarpError("give --command or --random-commands, not both")
-    options = given(command=command, duration=duration, worlds=worlds, seed=seed, engine=engine)
+    options = given(command=command, duration=duration, worlds=worlds, seed=seed, engine=engine) | tuning
     options |= {"command": None} if random_commands else {}
     make_folder(out)
     with progress_bar() as progress:

@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from servowarp.cli.replay import replay
+from servowarp.cli.tuning_options import with_tuning_options
 
 app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 
@@ -33,12 +34,12 @@ def with_shared_options(own_options: Callable[..., dict[str, Any]]) -> Callable[
     """Make a command of a function that returns its probe's options; it runs `servowarp.probes.<its name>`."""
     own, shared = (inspect.signature(function).parameters for function in (own_options, _shared_options))
 
-    def command(context: typer.Context, **given: Any) -> None:
+    def command(context: typer.Context, tuning: dict[str, Any], **given: Any) -> None:
         options = own_options(**{name: given.pop(name) for name in own})
-        # Options may also stand before the probe's name.
-        context.obj = (context.obj or {}) | {
-            key: value for key, value in (given | options).items() if value is not None
-        }
+        earlier = context.obj or {}  # options may also stand before the probe's name
+        if "registers" in tuning:
+            tuning["registers"] = earlier.get("registers", {}) | tuning["registers"]
+        context.obj = earlier | {key: value for key, value in (given | tuning | options).items() if value is not None}
         if context.invoked_subcommand is None:
             _run(own_options.__name__, **context.obj)
 
@@ -47,7 +48,7 @@ def with_shared_options(own_options: Callable[..., dict[str, Any]]) -> Callable[
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     command.__name__, command.__doc__ = own_options.__name__, own_options.__doc__
-    return command
+    return with_tuning_options()(command)
 
 
 def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, **options: Any) -> None:

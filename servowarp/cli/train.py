@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from servowarp.cli.options import given, pairs
+from servowarp.cli.tuning_options import with_tuning_options
 from servowarp.errors import ServowarpError
 
 Changes = Annotated[
@@ -20,6 +21,7 @@ Iterations = Annotated[int | None, Option(help="In all, a resumed run's earlier 
 _LINE_SECONDS = 10.0
 
 
+@with_tuning_options(preset_flag="--servo-preset")
 def train(
     config: Annotated[
         str | None,
@@ -38,6 +40,8 @@ def train(
     changes: Changes = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out, with its settings.")] = False,
     out: Annotated[Path, Option(help="The folder for the logs, checkpoint.pt and policy.onnx.")] = Path("runs/train"),
+    *,
+    tuning: dict[str, Any],
 ) -> None:
     """Train Microduck to walk, with rsl_rl's PPO."""
     from servowarp import training
@@ -56,6 +60,8 @@ def train(
         settings = with_actuator(settings, actuator)
     env = given(gate=gate, seed=seed, worlds=worlds, engine=engine, threads=threads)
     settings = changed(settings, changes, env=env, iterations=iterations, deterministic=deterministic or None)
+    if tuning:
+        settings = settings.tuned(**tuning)
     print("Engine: {} ({})".format(*choose_engine(settings.env.engine)))
     try:
         done = run(settings, out, resume=resume, report=_Lines())

@@ -67,6 +67,7 @@ class Log:
     kp: float | None = None
     """The gain that was set, in the firmware's own units. A bench log always has it."""
     velocity_gain: float | None = None
+    registers: dict[str, float] = field(default_factory=dict)
     supply: float | None = None
     """V. A bench log always has it."""
     pendulum: Pendulum | None = None

@@ -5,10 +5,12 @@ Each function takes the same arguments and returns its own subclass of `Result`:
 - `actuators`: registered names, TOML files or configs, as a list or as a dict by label. PD and BAM by default.
 - `config`: the shared settings, as a `SimConfig`, an earlier result, or the file of either.
 - keywords: `servo`, `progress`, any `SimConfig` field (`robot`, `worlds`, `seed`, ...), and the probe's own options.
+- `kp`, `kd`, `ki`, `preset`, `registers`, `voltage` and `delay` set every servo, over what its config says.
 """
 
 from typing import Any
 
+from servowarp.errors import ServowarpError
 from servowarp.probes.experiments.ablation import Ablation
 from servowarp.probes.experiments.gate.probe import Gate
 from servowarp.probes.experiments.home import Home
@@ -52,6 +54,8 @@ def transfer(actuators: Choices | None = None, config: ConfigSource = None, **op
     """Run each walking policy under each actuator, and one across battery voltage and delay."""
     from servowarp.probes.experiments.transfer import Transfer  # it loads Gymnasium and onnxruntime
 
+    for name in sorted(options.keys() & {"voltage", "delay"}):
+        raise ServowarpError(f"transfer sweeps the {name}: give `{name}s`, or put --{name} after the probe's name")
     return run(TransferResult, [Transfer], actuators, config, **options)
 
 

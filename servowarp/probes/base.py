@@ -24,6 +24,10 @@ class Probe(Settings):
     name: ClassVar[str]
     needs_feet: ClassVar[bool] = False
 
+    def logged_registers(self, setup: SimConfig) -> Mapping[str, float]:
+        """What the real robot's servos were set to, where the probe knows."""
+        return {}
+
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
         return {
             label: self.measure(config, portion(progress, label, index, len(setups)))

@@ -12,6 +12,7 @@ from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
 from servowarp.sim.setups import Choices, ConfigSource, make_setups, read_earlier_run
 from servowarp.sim.sim import Sim
+from servowarp.sim.tuning import Tuning
 
 
 def run(
@@ -24,16 +25,17 @@ def run(
     progress: Progress = silent,
     **options: Any,
 ) -> R:
-    """`options` are the probes' own and `SimConfig` fields. Several probes nest their results by name."""
+    """`options` are the probes' own, `SimConfig`'s and `Tuning`'s. Several probes nest their results by name."""
     own = {key for kind in kinds for key in kind.model_fields}
-    refuse_unknown(options, [*own, *SimConfig.model_fields])
-    setups = make_setups(actuators, config, servo, **{key: value for key, value in options.items() if key not in own})
+    refuse_unknown(options, [*own, *SimConfig.model_fields, *Tuning.model_fields])
     earlier = read_earlier_run(config).get("probes", {})
     probes = []
     for kind in kinds:
         with naming(f"probe {kind.name}"):
             given = {key: value for key, value in options.items() if key in kind.model_fields}
             probes.append(kind(**earlier.get(kind.name, {}) | given))
+    shared = {key: value for key, value in options.items() if key not in own}
+    setups = make_setups(actuators, config, servo, probes[0].logged_registers, **shared)
     for setup in setups.values():  # check every setup before any of them runs
         Sim(setup.replace(worlds=1, feet=None))
 

@@ -1,6 +1,6 @@
 """From a user's choice of actuators to labelled configs that differ in the actuator alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from servowarp.results.base import result_file
 from servowarp.results.probes import check_probe_config
 from servowarp.sim.config import SimConfig
 from servowarp.sim.engines.base import choose_engine
+from servowarp.sim.tuning import Tuning, with_defaults
 
 DEFAULT_ACTUATORS = ("pd", "bam")
 DEFAULT_WORLDS = 64
@@ -27,13 +28,16 @@ def make_setups(
     actuators: Choices | None = None,
     config: ConfigSource = None,
     servo: str | None = None,
+    logged: Callable[[SimConfig], Mapping[str, float]] | None = None,
     **overrides: Any,
 ) -> dict[str, SimConfig]:
     """One resolved config for each label.
 
     An actuator is a registered name, a TOML file or a config. `config` holds the shared settings: a `SimConfig`,
-    an earlier result, or the file of either. `overrides` are `SimConfig` fields, and replace all others.
+    an earlier result, or the file of either. `overrides` are fields of `SimConfig` or `Tuning`, and replace all others.
+    `logged` gives the registers that a robot's logs state. Only the user's own settings go over those.
     """
+    tuning = Tuning(**{key: overrides.pop(key) for key in Tuning.model_fields if key in overrides})
     earlier = read_earlier_run(config)
     if earlier:
         source = result_file(config) if isinstance(config, str | Path) else None
@@ -59,12 +63,14 @@ def make_setups(
     for label, keys in chosen.items():
         setup = SimConfig(**common | {key: keys[key] for key in _OWN_KEYS if key in keys})
         setups[label] = setup.with_preset(servo).resolved().replace(engine=choose_engine(setup.engine)[0])
+        if logged and label not in saved and (registers := logged(setups[label])):  # a repeat has them already
+            setups[label] = with_defaults(setups[label], registers, over_config=isinstance(setup.actuator, str))
     takes_servo = [
         isinstance(chosen[label].get("actuator"), str) and hasattr(s.groups[0], "servo") for label, s in setups.items()
     ]
     if servo is not None and not any(takes_servo):
         raise ServowarpError("--servo would change nothing: it serves actuators given by name, such as --actuator bam")
-    return setups
+    return tuning.apply(setups)
 
 
 def read_earlier_run(config: ConfigSource) -> dict[str, Any]:

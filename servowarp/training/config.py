@@ -11,6 +11,7 @@ from servowarp.envs.tasks.velocity.settings import Share
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import DATA, naming, read_table
 from servowarp.settings import Integer, NonNegative, Positive, Settings
+from servowarp.sim.tuning import Tuning
 
 PRESETS = DATA / "training"
 RUN_FORMAT = 1
@@ -77,6 +78,10 @@ class TrainConfig(Settings):
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with some nested keys changed, as in `{"env": {"seed": 3}}`."""
         return type(self)(**merged(self.model_dump(mode="json"), changes))
+
+    def tuned(self, **options: Any) -> Self:
+        """A copy whose servos have this `kp`, `kd`, `ki`, `preset`, `registers`, `voltage` or `delay`."""
+        return self.replace(env=Tuning(**options).apply({"env": self.env.resolved()})["env"])
 
     def resolved(self) -> Self:
         return self.replace(env=self.env.resolved())

@@ -39,7 +39,7 @@ def evaluate(
     progress: Progress = silent,
     **options: Any,
 ) -> EvalResult:
-    """One episode in each world. `options` are `command`, `duration` and `SimConfig` fields.
+    """One episode in each world. `options` are `command`, `duration`, `SimConfig` fields, and `kp` and the like.
 
     With neither `actuator` nor `config`, a run's policy meets the robot and actuator that it was trained on.
     `video` and `viewer` show the first world.

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +30,21 @@ def test_the_actuator_that_made_a_log_matches_it_and_pd_does_not(tmp_path):
     results = probes.replay(["pd", servo], log=record(tmp_path, make(robot, servo)), robot=robot, worlds=1).results
     assert results["bam"]["mae_rad"] < 1e-6 and results["pd"]["mae_rad"] > 0.02
     assert list(results["bam"]["joints"]) == ["shoulder", "elbow", "wrist"]
+
+
+def test_a_servo_takes_the_gain_that_the_logs_state_unless_the_user_sets_one(tmp_path):
+    robot = chain(tmp_path)
+    header, *rows = Path(record(tmp_path, make(robot, sw.Bam(servo="xl330", firmware_kp=90)))).read_text().splitlines()
+    log = write(tmp_path, "\n".join([header + ",kp", *(row + ",90" for row in rows)]), "log.csv")
+    actuators = {"open": sw.Bam(servo="xl330"), "set": sw.Bam(servo="xl330", registers={"Position_P_Gain": 300})}
+    result = probes.replay(actuators, log=log, robot=robot, worlds=1)
+    assert result.results["open"]["mae_rad"] < 1e-6 and result.results["set"]["mae_rad"] > 0.01
+    assert result.results["open"]["log"]["remarks"][-2:] == [
+        "open runs with the logs' own kp 90",
+        "set runs as it is configured, not with the logs' own kp 90",
+    ]
+    assert result.config["setups"]["open"]["actuator"][0]["firmware_kp"] == 90
+    assert probes.replay(["open"], result, kp=300).results["open"]["mae_rad"] == result.results["set"]["mae_rad"]
 
 
 def test_errors_on_a_log_with_a_known_offset(tmp_path):

@@ -11,9 +11,15 @@ from servowarp.files import naming
 from servowarp.ranges import PositiveRanged
 from servowarp.servos.catalogue import bundled_servos, load_servo
 from servowarp.servos.parameters import FrictionModel
-from servowarp.servos.registers import Setting
+from servowarp.servos.registers import ControlTable, Setting, control_table
 from servowarp.servos.servo import Servo
 from servowarp.settings import NonNegative, Positive
+
+GAINS = {"kp": "firmware_kp", "kd": "firmware_kd", "ki": "firmware_ki"}
+
+
+def table_of(servo: Servo) -> ControlTable:
+    return control_table(servo.family or servo.actuator)
 
 
 def _parse_servo(value: Any) -> str | Servo:
@@ -57,12 +63,24 @@ class ServoConfig(ActuatorConfig):
     def load(self) -> tuple[Servo, float]:
         """The servo with these settings, and its firmware gain."""
         servo = load_servo(self.servo, self.model)
-        gains = {name: getattr(self, f"firmware_{name}") for name in ("kp", "kd", "ki")}
-        if self.preset or self.registers or self.parameters or (gains["kd"], gains["ki"]) != (None, None):
-            registers = {name: gain for name, gain in gains.items() if gain is not None} | self.registers
+        settings = self._settings(servo)
+        if settings.keys() - {"firmware_kp"} or settings.get("firmware_kp") != self.firmware_kp:
             with naming(servo.actuator):
-                servo = servo.configured(preset=self.preset, registers=registers, parameters=self.parameters)
+                servo = servo.configured(parameters=settings)
         kp = self.firmware_kp or servo.firmware.kp
         if kp is None:
             raise ServowarpError(f"{servo.actuator} has no usual gain; give `firmware_kp` in its config")
         return servo, kp
+
+    def _settings(self, servo: Servo) -> dict[str, Setting]:
+        """The parameters that it sets. A gain goes over the preset, but may not contradict anything else."""
+        table = table_of(servo)
+        gains = {field: gain for field in GAINS.values() if (gain := getattr(self, field)) is not None}
+        with naming(servo.actuator):
+            preset, written = table.preset(self.preset), table.to_parameters(self.registers)
+        others = [(f"register {name}", table.find(name).parameter, value) for name, value in self.registers.items()]
+        others += [("`parameters`", name, value) for name, value in self.parameters.items()]
+        for source, field, value in others:
+            if field in gains and gains[field] != (0.0 if value == "off" else value):
+                raise ServowarpError(f"{field} is {gains[field]:g}, but {source} sets it to {value}; give one")
+        return preset | gains | written | self.parameters

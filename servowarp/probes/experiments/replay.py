@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import AfterValidator, PrivateAttr
 
 from servowarp import statistics
 from servowarp.errors import ServowarpError
@@ -20,6 +20,7 @@ from servowarp.identification.robot.scoring import Baselines, Scorer, unfitted_s
 from servowarp.logs import LogOptions
 from servowarp.logs.options import ColumnOptions
 from servowarp.probes.base import Probe
+from servowarp.probes.experiments.replay_gains import agreed_registers, remarks_on_gains
 from servowarp.progress import Progress, portion
 from servowarp.settings import Names
 from servowarp.sim.config import SimConfig
@@ -41,18 +42,29 @@ class Replay(Probe, ColumnOptions, Obstacles):
     joints: Names | None = None
     """Whole-name patterns for the joints to score. None takes all that the logs have."""
 
+    _episodes: Episodes | None = PrivateAttr(None)
+
+    def _sources(self) -> tuple[Path, ...]:
+        return (self.log,) if isinstance(self.log, Path) else self.log
+
+    def _read(self, setup: SimConfig) -> Episodes:
+        """Once, since all setups have the same robot."""
+        if self._episodes is None:
+            options = LogOptions(**self.model_dump(include=set(ColumnOptions.model_fields)))
+            self._episodes = Episodes.read(self._sources(), options, Scene.of(setup), self.joints)
+        return self._episodes
+
+    def logged_registers(self, setup: SimConfig) -> Mapping[str, float]:
+        return agreed_registers(self._read(setup).logs)
+
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
-        first, sources = next(iter(setups.values())), [self.log] if isinstance(self.log, Path) else self.log
-        scene, options = Scene.of(first), LogOptions(**self.model_dump(include=set(ColumnOptions.model_fields)))
-        episodes = Episodes.read(sources, options, scene, self.joints)
+        first, sources = next(iter(setups.values())), self._sources()
+        scene, episodes = Scene.of(first), self._read(first)
         logs, obstacles = episodes.logs, Obstacles(contacts=self.contacts, limits=self.limits)
         if sum(log.position.size for log in logs) * first.worlds > MAX_VALUES:
             raise ServowarpError(f"these logs are too long for {first.worlds} worlds; use fewer")
         described = episodes.describe(scene.model)
-        if any(log.kp or log.velocity_gain or log.supply for log in logs):
-            described["remarks"].append(
-                "the log's own gains and supply are not applied: each actuator runs as it is configured"
-            )
+        described["remarks"] += remarks_on_gains(logs, setups)
         if len(sources) == 1 and sources[0].is_file():
             described["sha256"] = hashlib.sha256(sources[0].read_bytes()).hexdigest()
         shared = {"log": described, "obstacles": obstacles.model_dump() | count_obstacles(first, logs)}

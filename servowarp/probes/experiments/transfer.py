@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
-from servowarp.actuators.battery import Battery
 from servowarp.envs.env import Env
 from servowarp.errors import ServowarpError, suggest
 from servowarp.policies.evaluation import AHEAD, Twist, walk, walking_task
@@ -17,6 +16,7 @@ from servowarp.progress import Progress, portion
 from servowarp.settings import Names, NonNegative, Positive
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Seconds
+from servowarp.sim.tuning import at_voltage
 
 _SWEEP_SHARE = 4  # a cell of the sweep gets a quarter of the worlds
 
@@ -84,10 +84,7 @@ def _has_battery(setup: SimConfig) -> bool:
 
 
 def _at(setup: SimConfig, voltage: float, delay: float) -> SimConfig:
-    """The sag stays as it is, but its floor cannot lie above the battery."""
-    battery = setup.battery or Battery()
-    return setup.replace(
+    return at_voltage(setup, voltage).replace(
         worlds=-(-setup.worlds // _SWEEP_SHARE),
-        battery=battery.replace(voltage=voltage, min_voltage=min(battery.min_voltage, voltage)),
         actuator=[group.replace(delay=delay) for group in setup.groups],
     )
