@@ -24,10 +24,13 @@ def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     page.append(
         Note(
             "pd+x is the PD with that ingredient alone, and bam-x is BAM without it. motor is the voltage and current "
-            "limits with back-EMF, in place of the PD's damping and torque limit. A star marks a change from pd or "
-            "bam: the intervals do not overlap, and the difference is over 10%. Other actuators are set against bam."
+            "limits with back-EMF and the firmware's other terms, in place of the PD's damping and torque limit. A "
+            "star marks a change from pd or bam: the intervals do not overlap, and the difference is over 10%. Other "
+            "actuators are set against bam."
         )
     )
+    if "pd+backlash" in variants:
+        page.append(Note("Where the PD's joints have no armature, a variant with backlash has the servo's."))
     for title, styles in (("HOME", _HOME), ("Step response", _STEP)):
         rows = [
             [

@@ -7,12 +7,14 @@ from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam
 from servowarp.actuators.builtin.hybrid import Hybrid
 from servowarp.actuators.builtin.pd import PD
+from servowarp.actuators.mjcf.joints import match_names, read_joints
 from servowarp.errors import ServowarpError
 from servowarp.probes.base import Probe
 from servowarp.probes.experiments.home import Home
 from servowarp.probes.experiments.step.probe import Step
 from servowarp.progress import Progress, portion
 from servowarp.sim.config import SimConfig
+from servowarp.sim.scene import Scene
 
 INGREDIENTS = ("stiffness", "motor", "friction", "sag", "delay")
 
@@ -42,8 +44,9 @@ class Ablation(Probe):
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
         pd, bam, others = _the_two_sides(setups)
         variants: dict[str, tuple[str | None, SimConfig]] = {"pd": (None, pd), "bam": (None, bam)}
-        variants |= {f"pd+{name}": ("pd", blend(pd, bam, {name})) for name in INGREDIENTS}
-        variants |= {f"bam-{name}": ("bam", blend(pd, bam, {*INGREDIENTS} - {name})) for name in INGREDIENTS}
+        names = [*INGREDIENTS, *["backlash"] * any(_backlash(side) for side in (pd, bam))]
+        variants |= {f"pd+{name}": ("pd", blend(pd, bam, {name})) for name in names}
+        variants |= {f"bam-{name}": ("bam", blend(pd, bam, {*names} - {name})) for name in names}
         variants |= {
             label if label not in variants else f"{label} (given)": ("bam", other) for label, other in others.items()
         }
@@ -81,7 +84,8 @@ def _the_two_sides(setups: Mapping[str, SimConfig]) -> tuple[SimConfig, SimConfi
 
 def blend(pd: SimConfig, bam: SimConfig, taken: Collection[str]) -> SimConfig:
     """The PD with these ingredients of the servo."""
-    ideal, servo = pd.groups[0], bam.groups[0]
+    ideal: Any = pd.groups[0]
+    servo: Any = bam.groups[0]
     fields: dict[str, Any] = (
         dict(servo) | {"type": "hybrid", "pd": ideal} | {name: name in taken for name in INGREDIENTS[:3]}
     )
@@ -89,10 +93,30 @@ def blend(pd: SimConfig, bam: SimConfig, taken: Collection[str]) -> SimConfig:
         fields |= {"delay": ideal.delay or 0.0, "keep_order": ideal.keep_order}
     if "friction" not in taken:
         fields["armature_scale"] = ideal.armature_scale
+    if "backlash" not in taken:
+        fields["backlash"] = ideal.backlash
+        if servo.load()[0].backlash:
+            fields["parameters"] = servo.parameters | {"backlash": "off"}
+    elif "friction" not in taken and _backlash(bam) and not _has_armature(pd):  # play needs a rotor behind it
+        fields["pd"] = ideal.replace(armature=servo.load()[0].armature)
     battery = bam.battery or Battery()
     if "sag" not in taken:
         battery = battery.replace(drop_gain=0.0, resistance=0.0)
     return bam.replace(actuator=Hybrid(**fields), battery=battery)
+
+
+def _backlash(side: SimConfig) -> float:
+    group = side.groups[0]
+    return group.backlash or (group.load()[0].backlash or 0.0 if isinstance(group, Bam) else 0.0)
+
+
+def _has_armature(pd: SimConfig) -> bool:
+    ideal: Any = pd.groups[0]
+    if ideal.armature is not None:
+        return bool(ideal.armature)
+    model = Scene.of(pd).model
+    names = [joint.name for joint in read_joints(model)]
+    return all(model.joint(names[i]).armature[0] > 0 for i in match_names(ideal.joints or [".*"], names, "joint"))
 
 
 def _differs(name: str, variant: Mapping[str, Any], base: Mapping[str, Any]) -> bool:

@@ -6,7 +6,7 @@ from servowarp import probes
 from servowarp.probes.experiments.ablation import INGREDIENTS, blend
 from servowarp.reports import publish
 from servowarp.sim.setups import make_setups
-from tests.robots import trajectory
+from tests.robots import pendulum, trajectory
 
 SIDES = make_setups(worlds=2, engine="mujoco")
 
@@ -40,6 +40,26 @@ def test_stiffness_decides_the_fall_and_delay_the_latency(tmp_path):
     assert "latency_s" in results["pd+delay"]["changed"] and "latency_s" not in results["pd+friction"]["changed"]
     publish(result, tmp_path)
     assert "bam-stiffness" in (tmp_path / "report.html").read_text("utf-8")
+
+
+LOOSE = {"config": {"backlash": 0.02}, "file": {"servo": sw.load_servo("xl330").replace(backlash=0.02)}}
+
+
+@pytest.mark.parametrize("source", LOOSE)
+def test_only_the_blends_that_take_backlash_have_it(source):
+    pd, bam = SIDES.values()
+    bam = bam.replace(actuator=bam.groups[0].replace(**LOOSE[source]))
+    np.testing.assert_allclose(run(blend(pd, bam, ())), run(pd), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(run(blend(pd, bam, INGREDIENTS)), run(SIDES["bam"]), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(run(blend(pd, bam, {*INGREDIENTS, "backlash"})), run(bam), rtol=0, atol=1e-9)
+
+
+def test_backlash_is_an_ingredient_even_where_the_xml_has_no_armature(tmp_path):
+    robot = pendulum(tmp_path, mass=0.1, actuator='<position joint="arm" kp="2" kv="0.05"/>')
+    short = {"home": {"duration": 0.1}, "step": {"frequencies": [8], "settle": 0.1, "duration": 0.2}}
+    results = probes.ablation(["pd", sw.Bam(**LOOSE["file"])], robot=robot, worlds=1, engine="mujoco", **short).results
+    assert len(results) == 14 and results["pd+backlash"]["latency_s"] > results["pd"]["latency_s"]
+    assert "bam-backlash" in results
 
 
 def test_it_needs_one_pd_and_one_bam():
