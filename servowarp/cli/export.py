@@ -7,9 +7,11 @@ from typer import Argument, Option
 
 from servowarp.cli import train
 from servowarp.cli.options import given
+from servowarp.cli.tuning_options import with_tuning_options
 from servowarp.errors import ServowarpError
 
 
+@with_tuning_options(without=("delay",))
 def export(
     checkpoint: Annotated[Path | None, Argument(help="A training run, to export its policy instead.")] = None,
     servo: Annotated[str | None, Option(help="A bundled servo or a parameter file.")] = None,
@@ -23,9 +25,12 @@ def export(
     out: Annotated[
         Path | None, Option(help="A servo's folder, or a policy's file. [default: runs/export, or policy.onnx]")
     ] = None,
+    *,
+    tuning: dict[str, Any],
 ) -> None:
     """Write a servo as the closest native MuJoCo actuator, with its error. Or write a trained policy as ONNX."""
     options = given(servo=servo, model=model, kp=kp, voltage=voltage, load=load, timestep=timestep, native=native)
+    options |= tuning
     if checkpoint is None:
         _export_servo(options, config, out or Path("runs/export"))
     elif options or config or not checkpoint.exists():
@@ -43,7 +48,10 @@ def _export_servo(options: dict[str, Any], config: Path | None, out: Path) -> No
     from servowarp.results import ExportResult
 
     if config:
-        options = ExportResult.load(config).config | options
+        earlier = ExportResult.load(config).config
+        if options.keys() & {"preset", "registers"}:  # they go over the recorded gain, which becomes the usual one
+            earlier["servo"]["firmware"]["kp"] = earlier.pop("kp")
+        options = earlier | options
     if "servo" not in options:
         raise ServowarpError("name a servo with --servo; `servowarp servos` lists the bundled ones")
     check_folder(out)

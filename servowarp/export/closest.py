@@ -16,13 +16,16 @@ from servowarp.export.native import Kind, Native, has_dcmotor
 from servowarp.export.pendulums import Pendulums
 from servowarp.results import ExportResult
 from servowarp.servos.parameters import FrictionModel
+from servowarp.servos.registers import Setting
 from servowarp.servos.servo import Servo
-from servowarp.settings import Positive, Settings
+from servowarp.settings import NonNegative, Positive, Settings
+from servowarp.sim.tuning import Tuning
 
 USUAL_LOAD = 0.3  # of the stall torque
 _FIT_LOADS, _TEST_LOADS = (0.1, 0.5, 1.0), (0.2, 0.6, 0.9)  # of the heaviest
 _DCMOTOR_ERROR_RATIO = 0.9  # `position` runs everywhere, so `dcmotor` has to be clearly closer
 _PLOT_POINTS = 300
+_IN_THE_SERVO = {"kd", "ki", "preset", "registers"}  # a result records the servo with these applied
 
 
 class ExportOptions(Settings):
@@ -36,13 +39,18 @@ class ExportOptions(Settings):
     timestep: Annotated[Positive, Field(ge=1e-4, le=0.02)] = 0.002
     """s, of the model that will use the actuator."""
     native: Literal["closest", "position", "dcmotor"] = "closest"
+    kd: NonNegative | None = None
+    ki: NonNegative | None = None
+    preset: str | None = None
+    registers: dict[str, Setting] = Field(default_factory=dict)
 
 
 def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> ExportResult:
     """`results["mjcf"]` is a file to `<include>`; `results["mae_rad"]` is its error on runs that were not fitted."""
     given = ExportOptions(**options)
-    config = Bam(servo=servo, model=given.model, firmware_kp=given.kp).resolved(Path.cwd())  # type: ignore[arg-type]
+    config = Bam(servo=servo, model=given.model).resolved(Path.cwd())  # type: ignore[arg-type]
     try:
+        config = Tuning(**given.model_dump(include={"kp", *_IN_THE_SERVO})).apply_to_servo(config)
         loaded, kp = config.load()
     except ServowarpError as error:
         raise ServowarpError(str(error).replace("`firmware_kp` in its config", "--kp")) from None
@@ -66,20 +74,26 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
 
     best, name = candidates[kind], re.sub(r"\W+", "_", loaded.actuator)
     positions = test_set.native(natives[kind].mjcf(best["figures"], "servo"), kind)
+    left_out = natives[kind].left_out()
+    lacks = f"     It leaves out the servo's {', '.join(left_out).replace('_', ' ')}.\n" if left_out else ""
+    gains = "".join(
+        f", {term} {gain:g}" for term, gain in (("D", loaded.firmware_kd), ("I", loaded.firmware_ki)) if gain
+    )
     mjcf = (
-        f"<!-- {name} {loaded.model} at firmware gain {kp:g} and {voltage:g} V, for implicitfast at "
+        f"<!-- {name} {loaded.model} at firmware gain {kp:g}{gains} and {voltage:g} V, for implicitfast at "
         f"{given.timestep:g} s and loads up to {load:.3g} Nm.\n"
         f"     Mean error against servowarp's full model: {np.degrees(best['mae_rad']):.2f} degrees, "
-        f"in MuJoCo {mujoco.__version__}.\n"
+        f"in MuJoCo {mujoco.__version__}.\n{lacks}"
         f'     Include this, then write <joint class="{name}" .../> and <{kind} class="{name}" joint="..."/>. -->\n'
         f"<mujoco>\n  {natives[kind].mjcf(best['figures'], name)}\n</mujoco>\n"
     )
-    resolved = given.replace(model=loaded.model, kp=kp, voltage=voltage, load=load).model_dump(mode="json")
+    resolved = given.replace(model=loaded.model, kp=kp, voltage=voltage, load=load)
+    record = resolved.model_dump(mode="json", exclude=_IN_THE_SERVO)
     results = {"native": kind, "class": name, "mjcf": mjcf, "mae_rad": best["mae_rad"], "candidates": candidates}
     return ExportResult(
         "export",
-        resolved | {"servo": config.model_dump(mode="json")["servo"]},
-        results | _curves(test_set, test_truth, positions),
+        record | {"servo": loaded.model_dump(mode="json", exclude_none=True)},
+        results | {"left_out": left_out} | _curves(test_set, test_truth, positions),
     )
 
 

@@ -9,9 +9,13 @@ import mujoco
 
 from servowarp.actuators.mjcf.friction_row import stiffen
 from servowarp.actuators.pipeline import whole_steps
+from servowarp.servos import linear
+from servowarp.servos.parameters import BAM_TERMS, RIG_TERMS, terms_in_use
 from servowarp.servos.servo import Servo
 
 Kind = Literal["position", "dcmotor"]
+
+_KEPT = BAM_TERMS | RIG_TERMS | {"gain_offset", "derivative", "pwm_limit"}
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,27 @@ class Native:
             "frictionloss": servo.friction_base,
             "armature": servo.armature,
         }
+        # The firmware's D acts on the error, and MuJoCo's on the speed alone. So the fit may want less of it.
+        if derivative := float(linear.derivative_damping(servo.parameters(), self.voltage)):
+            parameters["derivative"] = derivative
+        if self.kind == "dcmotor" and servo.firmware_ki:
+            per_gain = servo.stiffness(1.0, self.voltage) - servo.stiffness(0.0, self.voltage)
+            parameters["integral"] = per_gain * servo.firmware_ki * servo.integral_rate
         if self.kind == "position":
             parameters["torque_limit"] = servo.stall_torque(self.voltage)
             if servo.firmware.control == "voltage":  # back-EMF goes on acting while the PWM is saturated
                 parameters["damping"] += servo.motor_damping(self.kp)
         return parameters
+
+    def left_out(self) -> list[str]:
+        """The servo's terms that this actuator lacks, apart from how friction varies."""
+        own = self.servo.parameters()
+        terms = set(terms_in_use(own) - _KEPT)
+        if self.kind == "dcmotor" or not own["firmware_ki"]:
+            terms.discard("integral")
+        if self.kind == "position" and math.isfinite(own["max_velocity"]):
+            terms.add("speed_limit")
+        return sorted(terms)
 
     def mjcf(self, parameters: dict[str, float], name: str) -> str:
         """A `<default>` element that holds the class `name`."""
@@ -61,18 +81,22 @@ class Native:
     def _position(self, parameters: dict[str, float]) -> dict[str, list[float]]:
         velocity_loop = self.servo.motor_damping(self.kp) * (self.servo.firmware.control == "current")
         limit = parameters["torque_limit"]
-        return {"kp": [parameters["stiffness"]], "kv": [velocity_loop], "forcerange": [-limit, limit]}
+        kv = velocity_loop + parameters.get("derivative", 0)
+        return {"kp": [parameters["stiffness"]], "kv": [kv], "forcerange": [-limit, limit]}
 
     def _dcmotor(self, parameters: dict[str, float]) -> dict[str, list[float]]:
         """Its controller cancels back-EMF, so a voltage servo asks for it back as damping. 0 is no limit."""
-        servo = self.servo
-        current, slew = (servo.parameters()[name] for name in ("current_limit", "max_velocity"))
-        gains = [parameters["stiffness"], 0, servo.motor_damping(self.kp)]
+        servo, own = self.servo, self.servo.parameters()
+        current, slew = min(own["current_limit"], own["torque_limit"] / servo.kt), own["max_velocity"]
+        integral = parameters.get("integral", 0)
+        gains = [parameters["stiffness"], integral, servo.motor_damping(self.kp) + parameters.get("derivative", 0)]
+        most_integral = servo.stall_torque(self.voltage) / integral if integral else 0
+        most_voltage = self.voltage * min(own["max_pwm"], own["pwm_limit"])
         return {
             "motorconst": [servo.kt, servo.kt],
             "resistance": [servo.R],
             "saturation": [0, current if math.isfinite(current) else 0, 0],
-            "controller": [*gains, slew if math.isfinite(slew) else 0, 0, self.voltage * servo.firmware.max_pwm],
+            "controller": [*gains, slew if math.isfinite(slew) else 0, most_integral, most_voltage],
         }
 
 

@@ -53,10 +53,12 @@ class Pendulums:
         model = spec.compile()
         data = mujoco.MjData(model)
         servos, positions = attach(plan, model, data), np.empty_like(self.targets)
+        # Each arm's angle is the sum of its body's joints: the motor's, and the play if it has any.
+        on_arm = model.jnt_bodyid[:, None] == np.arange(1, model.nbody)
         for step, targets in enumerate(self.targets):
             servos.step(targets)
             mujoco.mj_step(model, data)
-            positions[step] = data.qpos
+            positions[step] = data.qpos @ on_arm
         return positions
 
     def native(self, defaults: str, element: str) -> np.ndarray:

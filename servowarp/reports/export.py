@@ -23,11 +23,14 @@ def publish_export(result: Result, out: Path) -> None:
         [run["motion"], f"{run['load_nm']:.3g}", cell(run, "mae_rad", DEGREES, 2), cell(run, "max_rad", DEGREES, 2)]
         for run in found["runs"]
     ]
+    left_out = ", ".join(found.get("left_out", ())).replace("_", " ")  # results of release 0.1 lack the key
     page: list[Block] = [
         Note(
             f"{found['class']} {config['model']} at firmware gain {config['kp']:g} and {config['voltage']:g} V, as "
             f"MuJoCo's own {found['native']} actuator, in actuator.xml. It has one dry friction for all loads and "
             "speeds, and no battery."
+            + f" It also leaves out the servo's {left_out}: the errors below include that."
+            * bool(left_out)
         ),
         Table(
             "Mean absolute error against the full model, °",

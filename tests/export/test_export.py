@@ -6,6 +6,8 @@ import pytest
 
 import servowarp as sw
 from servowarp.export import export_servo
+from servowarp.export.native import Native
+from servowarp.export.pendulums import Pendulums
 from tests.robots import make, pendulum
 
 ROBOT = """<mujoco><include file="actuator.xml"/><option timestep="0.005" integrator="implicitfast"/>
@@ -29,6 +31,46 @@ def test_the_stated_error_holds_on_a_pendulum_that_the_export_never_saw(tmp_path
         errors.append(abs(data.qpos[0] - sim.qpos.numpy()[0, 0]))
     assert found["mae_rad"] / 3 < np.mean(errors) < 3 * found["mae_rad"] < 0.1
     assert found["mae_rad"] < found["candidates"][native]["unfitted_mae_rad"]
+
+
+def test_the_full_model_is_read_on_the_output_side_of_its_play():
+    pendulums = Pendulums([0.05], timestep=0.005, seed=0)
+    tight, loose = (sw.Bam(servo=sw.load_servo("xl330", "m1").replace(backlash=gap)) for gap in (None, 0.2))
+    apart = np.abs(pendulums.full(loose, 7.4) - pendulums.full(tight, 7.4))
+    # The loop is closed around the play, so the arm follows. The motor alone would be off by half the gap.
+    assert np.median(apart[:, -1]) < 0.03 < apart.max()
+
+
+@pytest.mark.parametrize("native", ["position", "dcmotor"])
+def test_the_native_actuator_has_the_gain_offset_the_d_gain_and_the_pwm_limit(native):
+    servo = sw.load_servo("mx64", "m1").replace(gain_offset=8, firmware_kd=20, derivative_time=0.03, pwm_limit=0.3)
+    pendulums = Pendulums([0.2], timestep=0.002, seed=0)
+    pendulums.targets[:] = 0.0
+    pendulums.targets[100:] = [0.05, 0.3, 1.0]
+    full = pendulums.full(sw.Bam(servo=servo, firmware_kp=16), 15.0)
+
+    def error(**without):
+        actuator = Native(native, servo.replace(**without), 16, 15.0, 0.002)
+        return np.abs(pendulums.native(actuator.mjcf(actuator.derived(), "servo"), native) - full).mean()
+
+    for name in ("gain_offset", "firmware_kd", "pwm_limit"):
+        assert error() < error(**{name: None}) / 2, name
+
+
+def test_a_preset_goes_over_a_recorded_gain_and_what_is_left_out_is_said(servowarp, tmp_path):
+    servo = sw.load_servo("sts3215").replace(backlash=0.01)
+    servo = servo.replace(firmware=servo.firmware.replace(voltage=9.0))
+    (tmp_path / "fit.json").write_text(servo.model_dump_json(exclude_none=True))
+    quick = "--native", "position", "--timestep", 0.01
+    assert servowarp("export", "--servo", "fit.json", "--kp", 20, *quick, "--out", "first")[0] == 0
+    status, _, _ = servowarp("export", "--config", "first/result.json", "--preset", "lerobot", "--kd", 8)
+    found = json.loads((tmp_path / "runs/export/result.json").read_text())
+    assert status == 0 and "gain 16, D 8 and 9 V" in found["results"]["mjcf"]
+    assert {"backlash", "dead_zone", "overload"} <= set(found["results"]["left_out"])
+    assert "derivative" not in found["results"]["left_out"]
+    assert "leaves out the servo's acceleration limit, backlash" in found["results"]["mjcf"]
+    assert "It also leaves out" in (tmp_path / "runs/export/report.html").read_text("utf-8")
+    assert export_servo(**found["config"]).results["mjcf"] == found["results"]["mjcf"]
 
 
 def test_the_command_writes_its_files_and_its_result_repeats_it(servowarp, tmp_path):
