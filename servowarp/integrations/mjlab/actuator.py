@@ -10,6 +10,7 @@ import warp as wp
 from mjlab.actuator.actuator import Actuator
 
 from servowarp.actuators.base import Readouts
+from servowarp.actuators.mjcf.backlash import is_play
 from servowarp.actuators.mjcf.joints import motor_of
 from servowarp.errors import ServowarpError
 from servowarp.integrations.mjlab.entity_drive import EntityDrive, Member
@@ -34,6 +35,10 @@ class ServoActuator(Actuator):
 
     def edit_spec(self, spec: mujoco.MjSpec, target_names: list[str]) -> None:
         """mjlab calls this for all joints at once, or joint by joint in the order that it wants the actuators."""
+        joints = {joint.name for joint in spec.joints}
+        target_names = [name for name in target_names if not is_play(name, joints)]
+        if not target_names:
+            return
         for name in target_names:
             try:
                 motor = motor_of(spec, name)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,18 @@ from mjlab.actuator.actuator import ActuatorCfg, TransmissionType
 from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam
+from servowarp.actuators.builtin.servo_config import table_of
+from servowarp.actuators.mjcf.backlash import is_play
 from servowarp.actuators.mjcf.joints import match_names
 from servowarp.actuators.registry import parse_actuator
 from servowarp.errors import ServowarpError
 from servowarp.files import naming
 from servowarp.integrations.mjlab.actuator import ServoActuator
 from servowarp.ranges import Ranged
+from servowarp.servos.registers import Setting
 
 _BAM_SERVO_NAMES = {"feetech_sts3215_7_4V": "sts3215", "erob80:50": "erob80_50", "erob80:100": "erob80_100"}
-_PER_JOINT = ("motor_name", "model", "json_path", "kp_fw")
+_PER_JOINT = ("motor_name", "model", "json_path", "kp_fw", "kd_fw", "ki_fw", "preset", "max_current")
 
 
 @dataclass(kw_only=True)
@@ -35,7 +38,10 @@ class _Cfg(ActuatorCfg):
 
     def build(self, entity: Any, target_ids: list[int], target_names: list[str]) -> ServoActuator:
         self.__post_init__()  # tasks edit their configs after making them
-        return ServoActuator(self, entity, target_ids, target_names)
+        kept = [place for place, name in enumerate(target_names) if not is_play(name, entity.joint_names)]
+        if not kept:
+            raise ServowarpError(f"{self.target_names_expr} matches only play joints; name the servos' own")
+        return ServoActuator(self, entity, [target_ids[i] for i in kept], [target_names[i] for i in kept])
 
 
 @dataclass(kw_only=True)
@@ -66,7 +72,7 @@ class ServoActuatorCfg(_Cfg):
 class BamActuatorCfg(_Cfg):
     """The options of `bam.mjlab.BamActuatorCfg`, and a few more.
 
-    The first four may each be a dict from whole-name joint patterns to values, for mixed servos.
+    Those up to `max_current` may each be a dict from whole-name joint patterns to values, for mixed servos.
     The `vin` options describe the one battery, and must be the same in every config of one entity.
     """
 
@@ -78,6 +84,17 @@ class BamActuatorCfg(_Cfg):
     """A parameter file, in place of `motor_name`."""
     kp_fw: float | dict[str, float] | None = None
     """The firmware's position gain. None takes the usual one."""
+    kd_fw: float | dict[str, float] | None = None
+    """Its D gain. None keeps the servo's own."""
+    ki_fw: float | dict[str, float] | None = None
+    preset: str | dict[str, str] | None = None
+    """A named set of registers, such as "lerobot"."""
+    max_current: float | dict[str, float] | None = None
+    """A. None keeps the servo's own limit, and 0 lifts it."""
+    registers: dict[str, Setting] = field(default_factory=dict)
+    """By the maker's names and in the maker's units, over the preset."""
+    parameters: dict[str, Setting] = field(default_factory=dict)
+    """In SI, over both. "off" switches a term off, or lifts a limit."""
     vin: float | None = None
     """V. None gives each servo its usual voltage."""
     vin_range: tuple[float, float] | None = None
@@ -111,21 +128,32 @@ class BamActuatorCfg(_Cfg):
         for joint, row in zip(joints, rows, strict=True):
             if row not in servos:
                 with naming(f"joint {joint!r}"):
-                    servos[row] = self._servo(*row)
+                    servos[row] = self._servo(**dict(zip(_PER_JOINT, row, strict=True)))
         return [servos[row] for row in rows]
 
-    def _servo(self, motor_name: Any, model: Any, json_path: Any, kp_fw: Any) -> Bam:
+    def _servo(self, motor_name: Any, model: Any, json_path: Any, max_current: Any, **firmware: Any) -> Bam:
         if (motor_name is None) == (json_path is None):
             raise ServowarpError("give either motor_name or json_path")
-        with _speaking_of(firmware_kp="kp_fw", stiff_friction="stiff_frictionloss"):
+        gains = {"firmware_kp": "kp_fw", "firmware_kd": "kd_fw", "firmware_ki": "ki_fw"}
+        with _speaking_of(**gains, stiff_friction="stiff_frictionloss"):
             config = Bam(
                 servo=json_path or _BAM_SERVO_NAMES.get(motor_name, motor_name),
                 model=model,
-                firmware_kp=kp_fw,
+                **{ours: firmware[name] for ours, name in gains.items()},
+                preset=firmware["preset"],
+                registers=self.registers,
+                parameters=self.parameters,
                 friction_scale=self.friction_scale,
                 gain_scale=self.gain_scale,
                 stiff_friction=self.stiff_frictionloss,
             ).resolved(Path.cwd())
+            servo, _ = config.load()
+        if max_current is None:
+            return config
+        if "current_limit" in {*self.parameters, *(table_of(servo).find(name).parameter for name in self.registers)}:
+            raise ServowarpError("max_current sets the current limit, as `registers` or `parameters` does; give one")
+        with _speaking_of(current_limit="max_current"):
+            config = config.replace(parameters=config.parameters | {"current_limit": max_current or "off"})
             config.load()
         return config
 

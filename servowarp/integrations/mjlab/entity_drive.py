@@ -8,10 +8,12 @@ from typing import Any
 import mujoco
 import torch
 import warp as wp
+from mjlab.utils.string import resolve_expr
 
 from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.drive import Drive
 from servowarp.actuators.groups import prepare
+from servowarp.actuators.mjcf.backlash import LEAVE_OUT, SUFFIX, backlash_name, is_play
 from servowarp.errors import ServowarpError
 from servowarp.integrations.mjlab import ports
 from servowarp.integrations.mjlab.held_lag import HeldLag
@@ -60,18 +62,32 @@ class EntityDrive:
         self._plan = prepare(spec, configs, self._members[0].cfg.shared_battery(), leave_others=True)
         if len(spec.joints) != joints_before:
             raise ServowarpError(
-                "this actuator adds joints (as backlash does), and mjlab lists an entity's joints before its "
-                "actuators may edit them; leave that setting out"
+                "this actuator adds joints (as backlash does), and mjlab lists an entity's joints before its actuators "
+                f"may edit them. Wrap the EntityCfg in servowarp.integrations.mjlab.with_backlash, or {LEAVE_OUT}"
             )
+        self._refuse_start_in_play()
         self._prepared_timestep = spec.option.timestep
         self.joint_names = [joint.name for joint in self._plan.joints]
         self._a_joint = spec.joint(self.joint_names[0])
+
+    def _refuse_start_in_play(self) -> None:
+        names, start = self._entity.joint_names, self._entity.cfg.init_state.joint_pos
+        if start is None or not any(group.backlash for group in self._plan.groups):
+            return
+        for name, angle in zip(names, resolve_expr(start, names, 0.0), strict=True):
+            if angle and is_play(name, names):
+                raise ServowarpError(
+                    f"init_state.joint_pos also matches the play joint {name!r}, and would start it at {angle:g} rad; "
+                    f'begin it with ".*{SUFFIX}": 0.0, or set it before calling with_backlash'
+                )
 
     def start(self, mj_model: mujoco.MjModel, model: Any) -> None:
         self._host = host = MjlabHost(mj_model, model)
         prefix = self._a_joint.name.removesuffix(self.joint_names[0])
         host.retime_friction([prefix + name for name in self.joint_names], self._prepared_timestep)
         groups = list(self._plan.groups)
+        loose = [self.joint_names[column] for group in groups if group.backlash for column in group.columns]
+        host.retime_stops([prefix + backlash_name(name) for name in loose])
         for member in self._members:
             if member.cfg.delay_max_lag:
                 delay = [lag * mj_model.opt.timestep for lag in (member.cfg.delay_min_lag, member.cfg.delay_max_lag)]

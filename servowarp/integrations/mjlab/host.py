@@ -10,6 +10,7 @@ import warp as wp
 from mjlab.envs import ManagerBasedRlEnv
 from mjlab.sim import Simulation
 
+from servowarp.actuators.mjcf.backlash import stop_solref
 from servowarp.actuators.mjcf.friction_row import stiff_solref
 from servowarp.errors import ServowarpError
 from servowarp.sim.engines.warp_host import WarpHost
@@ -45,6 +46,13 @@ class MjlabHost(WarpHost):
             if np.allclose(model.dof_solref[dof], stiff_solref(prepared_timestep)):
                 model.dof_solref[dof] = solref[:, dof] = stiff_solref(model.opt.timestep)
         self.warp_model.dof_solref.assign(solref)
+
+    def retime_stops(self, play_joints: Sequence[str]) -> None:
+        """Likewise for the stops at the ends of each gap."""
+        model, solref = self.model, self.warp_model.jnt_solref.numpy()
+        for joint in (model.joint(name).id for name in play_joints):
+            model.jnt_solref[joint] = solref[:, joint] = stop_solref(model.opt.timestep)
+        self.warp_model.jnt_solref.assign(solref)
 
 
 def _holder(kind: type, attribute: str, value: Any) -> Any:

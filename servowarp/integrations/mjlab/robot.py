@@ -7,13 +7,14 @@ from typing import Any
 from mjlab.entity import EntityArticulationInfoCfg, EntityCfg
 
 from servowarp.actuators.mjcf.joints import match_names, read_joints
+from servowarp.integrations.mjlab.backlash import with_backlash
 from servowarp.integrations.mjlab.config import ServoActuatorCfg
 from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
 
 
 def entity_cfg(config: SimConfig | str | Path, **options: Any) -> EntityCfg:
-    """The robot with its zeros, masses, actuators and battery. `options` are other fields of `EntityCfg`.
+    """The robot with its zeros, masses, actuators, play and battery. `options` are other fields of `EntityCfg`.
 
     The timestep, the number of worlds and the randomisation of the robot stay the task's own.
     """
@@ -28,4 +29,4 @@ def entity_cfg(config: SimConfig | str | Path, **options: Any) -> EntityCfg:
         for group in setup.groups
     )
     own = {"spec_fn": setup.load_spec, "articulation": EntityArticulationInfoCfg(actuators=actuators)}
-    return EntityCfg(**own | options)
+    return with_backlash(EntityCfg(**own | options))
