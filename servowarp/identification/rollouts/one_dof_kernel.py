@@ -167,6 +167,7 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
     read_state = tables.reader(State, wp.float32, state_of(fields), RESTING)
     write_state = tables.writer(State, wp.float32, state_of(fields))
     has_backlash, has_sag = "backlash" in fields, "supply_resistance" in fields
+    delay_field = fields.index("command_delay")  # Warp 1.12 inlines `read_parameters` only for a single caller
     load_of = _robot_load if on_robot else _pendulum_load
 
     @func
@@ -174,7 +175,7 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
         write_state(on.state, track, lane, law.start(read_state(on.state, track, lane), about.start_position))
         # The search needs a delay that varies smoothly; a finished fit has whole steps, as Sim does. A bench blends
         # two steps' targets. On a robot's coarser targets a rate limit undoes that, so its motion is read later.
-        delay = read_parameters(on.parameters, about.joint, lane).command_delay * (1.0 / on.dt)
+        delay = on.parameters[about.joint, delay_field, lane] * (1.0 / on.dt)
         lag = int(delay + wp.where(on_robot, 0.5, 0.0))
         on.lag[track, lane] = lag
         on.blend[track, lane] = wp.where(on_robot, 0.0, delay - float(lag))
