@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import mujoco
@@ -99,6 +100,7 @@ class Sim(HasParameters):
         self.randomizer = Randomizer(config.randomize, self.drive, self._mask)
         self._feet = FootContact(engine, feet, config.feet) if config.feet else None
         self._has_warned = False
+        self._observers: list[Callable[[], None]] = []
         self._watch_condition = ConditionWatch(self.drive)
         self._pack_launches()
 
@@ -119,7 +121,8 @@ class Sim(HasParameters):
         self._given = wp.zeros_like(self.drive.targets)
         accept_targets = threaded(health.accept_targets, self._given, self.drive.targets, self.status)
         flag_bad_state = threaded(health.flag_bad_state, self.qpos, self.qvel, self.status)
-        sense = [self._feet.step] if self._feet else []
+        sense = [*([self._feet.step] if self._feet else []), *self._observers]
+        self._run_step = partial(self._control_step)  # a new object, so that no engine replays an older graph
         later_steps = [joined(*sense, self.drive.step)] * (self.substeps - 1)
         self._before_steps = [joined(accept_targets, self.drive.step), *later_steps]
         self._after_steps = joined(*sense, flag_bad_state)
@@ -130,6 +133,11 @@ class Sim(HasParameters):
         for name, live in (("qpos", self.qpos), ("qvel", self.qvel)):
             staged = wp.zeros(live.shape, dtype=live.dtype, device=self.device)
             self._overrides[name] = staged, launch(arrays.copy_worlds, self._mask, True, staged, live)
+
+    def _observe(self, launch: Callable[[], None]) -> None:
+        """Run a launch after every physics step from now on."""
+        self._observers.append(launch)
+        self._pack_launches()
 
     def reset(self, worlds: Any = None, *, qpos: Any = None, qvel: Any = None, seed: int | None = None) -> None:
         """Begin a new episode in all worlds, or in those given as a boolean mask or as indices.
@@ -158,7 +166,7 @@ class Sim(HasParameters):
     def step(self, targets: Any) -> None:
         """One control step. `targets` is (worlds, joints) or (joints,) in rad: NumPy, torch or Warp."""
         arrays.load(self._given, targets, "targets")
-        self.engine.run(self._control_step)
+        self.engine.run(self._run_step)
         # On a GPU a look would stall the stream: there, call `health()` when it suits.
         if self.device.is_cpu and not self._has_warned and self.status.numpy().any():
             self._has_warned = True

@@ -116,8 +116,7 @@ def with_defaults(setup: Setup, registers: Mapping[str, float], *, over_config: 
 
 def at_voltage(setup: Setup, voltage: float) -> Setup:
     """The sag stays as it is, but its floor cannot lie above the battery."""
-    battery = setup.battery or Battery()
-    return setup.replace(battery=battery.replace(voltage=voltage, min_voltage=min(battery.min_voltage, voltage)))
+    return setup.replace(battery=(setup.battery or Battery()).held_at(voltage))
 
 
 def _has_supply(setup: SimConfig) -> bool:
