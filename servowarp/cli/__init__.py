@@ -23,7 +23,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(compare.compare)
 app.command()(export.export)
 
-_REPORT_CAUTIONS = ("probe", "eval", "servos")
+_REPORT_CAUTIONS = ("probe", "eval", "servos", "fit", "score")
 
 
 @app.callback()

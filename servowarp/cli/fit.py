@@ -10,9 +10,12 @@ import typer
 from servowarp.cli.log_options import Contacts, Joints, Limits, with_log_options
 from servowarp.cli.options import given, overlay, pairs
 from servowarp.cli.robot_fit import names_a_robot, robot_config
+from servowarp.cli.tuning_options import as_registers, with_tuning_options
 from servowarp.errors import ServowarpError
 
 INTERRUPTED = 130
+_OF_ONE_SERVO = ("firmware", "free", "preset", "registers")
+_with_firmware_options = with_tuning_options(without=("kp", "voltage", "delay"))
 
 Logs = Annotated[
     list[Path] | None, typer.Argument(metavar="LOGS", help="JSON or CSV logs, LeRobot datasets, or folders.")
@@ -29,6 +32,7 @@ def _repeatable(metavar: str, text: str) -> Any:
 
 
 @with_log_options
+@_with_firmware_options
 def fit(
     logs: Logs = None,
     servo: Annotated[
@@ -42,14 +46,16 @@ def fit(
         str | None, typer.Option(metavar="pd|FILE", help="A robot's drives: pd, or a TOML file of groups.")
     ] = None,
     joints: Joints = None,
-    kd: Annotated[
-        float | None, typer.Option(metavar="GAIN", help="A PD's, in N·m·s/rad.  [default: the XML's]")
-    ] = None,
     delay: Annotated[float | None, typer.Option(metavar="S", help="The command delay, if it is known.")] = None,
     contacts: Contacts = None,
     limits: Limits = None,
     model: Annotated[
-        str | None, typer.Option(metavar="m1..m6|all", help="`all` keeps a bench's best.  [default on a bench: m6]")
+        str | None,
+        typer.Option(
+            metavar="auto|m1..m6|all",
+            help="`auto` chooses the friction model and the further terms; `all` keeps a bench's best of m1 to m6.  "
+            "[default: m6 on a bench, auto on a robot]",
+        ),
     ] = None,
     holdout: Annotated[
         str | None,
@@ -73,6 +79,7 @@ def fit(
     out: Out = Path("runs/fit"),
     *,
     reading: dict[str, Any],
+    tuning: dict[str, Any],
 ) -> None:
     """Fit a servo to pendulum logs (params.json), or with --robot a whole robot to its own (robot.toml)."""
     from servowarp import identification
@@ -96,16 +103,19 @@ def fit(
         device=device,
         reading=reading,
     )
-    of_robots = given(robot=robot, actuator=actuator, joints=joints, kd=kd, contacts=contacts, limits=limits)
+    of_robots = given(robot=robot, actuator=actuator, joints=joints, contacts=contacts, limits=limits)
     run: Callable[..., Any]
     if robot or (config and names_a_robot(config)):
-        run = partial(identification.fit_robot, robot_config(config, options | of_robots | given(delay=delay), out))
+        run = partial(
+            identification.fit_robot, robot_config(config, options | of_robots | tuning | given(delay=delay), out)
+        )
     elif of_robots:
         raise ServowarpError(f"--{next(iter(of_robots))} is for a robot's logs; give --robot MJCF too")
     else:
         if delay is not None:
             options["fix"] = {"command_delay": delay} | options.get("fix", {})
-        run = partial(identification.fit, identification.FitConfig(**_merge(config, FitResult, options)))
+        merged = _merge(config, FitResult, options | as_registers(tuning))
+        run = partial(identification.fit, identification.FitConfig(**merged))
     make_folder(out)
     with progress_bar() as progress:
         result = run(progress)
@@ -115,6 +125,7 @@ def fit(
 
 
 @with_log_options
+@_with_firmware_options
 def score(
     logs: Logs = None,
     servo: Annotated[str | None, typer.Option(metavar="FILE", help="A parameter file, or a bundled name.")] = None,
@@ -128,6 +139,7 @@ def score(
     out: Out = Path("runs/score"),
     *,
     reading: dict[str, Any],
+    tuning: dict[str, Any],
 ) -> None:
     """Score an existing servo against pendulum logs, without fitting."""
     from servowarp import identification
@@ -137,7 +149,10 @@ def score(
     options = given(
         logs=logs, servo=servo, model=model, q_offset=q_offset, timestep=timestep, device=device, reading=reading
     )
-    publish(identification.score(identification.ScoreConfig(**_merge(config, ScoreResult, options))), out)
+    publish(
+        identification.score(identification.ScoreConfig(**_merge(config, ScoreResult, options | as_registers(tuning)))),
+        out,
+    )
 
 
 def _range(name: str, text: str) -> list[str]:
@@ -150,7 +165,14 @@ def _merge(config: Path | None, kind: Any, options: dict[str, Any]) -> dict[str,
     """A config file's keys, with the command line's on top."""
     from servowarp.results import read_config
 
-    merged = overlay(read_config(config, kind) if config else {}, options)
+    earlier = dict(read_config(config, kind)) if config else {}
+    servo, firmware = earlier.get("servo"), earlier.get("firmware")
+    has_other_supply = "logs" in options or "voltage" in options.get("reading", {})
+    if isinstance(servo, str) and options.get("servo", servo).lower() != servo.lower():
+        earlier = {key: value for key, value in earlier.items() if key not in _OF_ONE_SERVO}
+    elif has_other_supply and isinstance(firmware, dict) and "error_gain" in firmware:  # as a result spells it out
+        earlier["firmware"] = {key: value for key, value in firmware.items() if key != "voltage"}
+    merged = overlay(earlier, options)
     if "servo" not in merged:
         raise ServowarpError("name the servo with --servo; `servowarp servos` lists the bundled ones")
     return merged

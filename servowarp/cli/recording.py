@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from servowarp.cli.options import given
+from servowarp.cli.tuning_options import as_registers, with_tuning_options
 from servowarp.errors import ServowarpError
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ Robot = Annotated[str | None, typer.Option(metavar="MJCF", help="An assembled ro
 Episodes = Annotated[int | None, typer.Option(metavar="N", help="Robot: of 10 s each.  [default: 8]")]
 
 
+@with_tuning_options()
 def synthesize(
     folder: Folder,
     servo: Annotated[str | None, typer.Option(metavar="NAME", help="A bundled servo, or a parameter file.")] = None,
@@ -41,6 +43,8 @@ def synthesize(
         Path | None, typer.Option(metavar="TOML", help="A robot's SimConfig: its actuators, zeros and payload.")
     ] = None,
     episodes: Episodes = None,
+    *,
+    tuning: dict[str, Any],
 ) -> None:
     """Write synthetic logs of a pendulum, or a synthetic LeRobot dataset of a robot, to try `fit` without either."""
     from servowarp.identification import SyntheticConfig, SyntheticRobotConfig, write_synthetic, write_synthetic_robot
@@ -50,11 +54,12 @@ def synthesize(
         if servo is None:
             raise ServowarpError("give --servo NAME; `servowarp servos` lists the bundled ones")
         options = given(model=model, mass=mass, length=length, kp=kp, voltage=voltage, delay=delay, noise=noise)
-        paths = write_synthetic(SyntheticConfig(servo=servo, seed=seed, **options), folder)
+        paths = write_synthetic(SyntheticConfig(servo=servo, seed=seed, **options, **as_registers(tuning)), folder)
         print(f"Wrote {len(paths)} synthetic logs into {folder}")
         return
 
     from servowarp.reports.motions import describe_actuators
+    from servowarp.sim.tuning import Tuning
 
     _refuse(
         "is for a bench's pendulum; a robot's load is its MJCF, and `payload` in --config", mass=mass, length=length
@@ -62,6 +67,8 @@ def synthesize(
     if kp and len(kp) > 1:
         raise ServowarpError("--kp repeats only on a bench; for a gain by joint, write [[actuator]] tables in --config")
     setup = _setup(robot, config, servo, model, kp[0] if kp else None, voltage, delay)
+    if tuning:
+        setup = Tuning(**tuning).apply({"": setup.resolved()})[""]
     options = given(noise=noise, episodes=episodes)
     logs = write_synthetic_robot(SyntheticRobotConfig(setup=setup, seed=seed, **options), folder)
     print(*describe_actuators(setup), sep="\n")
@@ -130,4 +137,5 @@ def _setup(
     if has_actuators and setup.actuator != "bam":
         raise ServowarpError(f"{config} names the actuators already; leave out --servo")
     actuator = Bam(servo=servo, **given(model=model, firmware_kp=kp, delay=delay))
-    return setup.replace(actuator=actuator, battery=(setup.battery or Battery()).replace(**given(voltage=voltage)))
+    battery = setup.battery or Battery()
+    return setup.replace(actuator=actuator, battery=battery.held_at(voltage) if voltage else battery)

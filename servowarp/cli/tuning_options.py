@@ -56,3 +56,9 @@ def _option(name: str, flag: str) -> inspect.Parameter:
     kind, metavar, text = _OPTIONS[name]
     annotation = Annotated[kind | None, typer.Option(flag, metavar=metavar, help=text)]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def as_registers(tuning: dict[str, Any]) -> dict[str, Any]:
+    """The keys of a bench's config, where --kd and --ki are two more registers."""
+    gains = {name: tuning[name] for name in ("kd", "ki") if name in tuning}
+    return given(preset=tuning.get("preset"), registers=tuning.get("registers", {}) | gains)

@@ -1,12 +1,13 @@
 """Identify a servo from logs of a pendulum rig, or a whole robot from its own."""
 
 from servowarp.identification.config import FitConfig, ScoreConfig
-from servowarp.identification.fitting import fit, score
+from servowarp.identification.fitting import fit
 from servowarp.identification.robot.config import RobotFitConfig
 from servowarp.identification.robot.fitting import fit_robot
 from servowarp.identification.robot.motions import MotionConfig
 from servowarp.identification.robot.motions_files import write_motions
 from servowarp.identification.robot.synthetic import SyntheticRobotConfig, write_synthetic_robot
+from servowarp.identification.scoring import score
 from servowarp.identification.synthetic import SyntheticConfig, write_synthetic
 from servowarp.identification.trajectories import write_trajectories
 from servowarp.logs import LogOptions

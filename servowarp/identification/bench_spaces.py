@@ -43,7 +43,7 @@ class BenchSpaces:
     def settings_of(self, log: Log) -> dict[str, float]:
         """What a log states, unless an option replaces it."""
         with naming(self._config.servo):
-            replaced = {*self._table.to_parameters(self._config.registers), *self._config.fix}
+            replaced = {*self._config._written(self._table), *self._config.fix}
         stated = settings_in(log, self._table, self._firmware.control)
         return {name: value for name, value in stated.items() if name not in replaced}
 
@@ -63,12 +63,10 @@ class BenchSpaces:
         return with_bounds(axes, {name: ends for name, ends in self._bounds.items() if name in axes})
 
     def _known_settings(self) -> dict[str, float]:
-        """A preset, under what the logs state, under registers, under `fix`. Of the logs' the file keeps the commonest."""
+        """A preset, under what the logs state, under registers, under `fix`. Where logs differ, the commonest."""
         config, stated = self._config, [self.settings_of(log) for log in self._logs]
         with naming(config.servo):
-            known, given = self._table.preset(config.preset), self._table.to_parameters(config.registers)
-        if "firmware_kp" in given:
-            raise ServowarpError("a bench log has a P gain of its own; to replace it, give --kp")
+            known, given = self._table.preset(config.preset), config._written(self._table)
         known = {name: value for name, value in known.items() if name not in ("firmware_kp", *config.bound)}
         for name in sorted(set.intersection(*map(set, stated))):
             known[name] = Counter(own[name] for own in stated).most_common(1)[0][0]
@@ -112,13 +110,10 @@ class BenchSpaces:
     def _terms_on_offer(self) -> dict[str, Term]:
         logs, settled = self._logs, {*self._free, *self._fixed}
         terms = searched_terms(self._ranges, settled)
-        # These are on or off, with nothing to fit. An encoder's count shows in the readings themselves.
-        terms.pop("encoder", None)
+        # An encoder's count shows in the readings themselves.
         readings = np.concatenate([log.position[np.isfinite(log.position)] for log in logs])
         if "encoder_step" not in settled and (lattice := find_lattice(np.unique(readings))):
             terms["encoder"] = Term(fixed={"encoder_step": lattice.tick})
-        if "inertial_load" in terms:
-            terms["inertial_load"] = Term(fixed={"inertial_load": 1.0})
         if "logged_voltage" not in settled and any(log.voltage is not None for log in logs):
             terms["logged_voltage"] = Term(fixed={"logged_voltage": 1.0})
             terms.pop("supply_resistance", None)  # beside a measured sag it would only stand in for something else

@@ -12,6 +12,8 @@ from servowarp.servos.servo import Servo
 
 OVERLAYS = 12
 OVERLAY_POINTS = 400
+_BINS = 25
+_WINDOW = 0.02  # s either side of a sample, over which its speed is taken
 
 
 def compare(rollout: Rollout, servos: Mapping[str, Servo], held_out: np.ndarray) -> dict[str, Any]:
@@ -55,7 +57,42 @@ def compare(rollout: Rollout, servos: Mapping[str, Servo], held_out: np.ndarray)
                 "simulated": dict(zip(servos, simulated[:, thin].round(4), strict=True)),
             }
         )
-    return {"logs": logs, "overlays": overlays}
+    return {"logs": logs, "overlays": overlays} | _breakdown(rollout, dict(zip(servos, rows, strict=True)))
+
+
+def _breakdown(rollout: Rollout, residuals: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Each servo's error with torque on and off, and the first one's residual against speed and against load."""
+    parts = []
+    for log in rollout.logs:
+        position = log.filled_positions()[:, 0]
+        speed = np.interp(log.time + _WINDOW, log.time, position) - np.interp(log.time - _WINDOW, log.time, position)
+        columns = [log.enabled[:, 0], speed / (2 * _WINDOW), pendulum_of(log).load * np.sin(position)]
+        parts.append(np.column_stack(columns)[np.isfinite(log.position[:, 0])])
+    enabled, speed, load = np.concatenate(parts).T
+    states, first = {"torque_on": enabled > 0, "torque_off": enabled == 0}, next(iter(residuals.values()))
+
+    def mean_error(row: np.ndarray, among: np.ndarray) -> float | None:
+        return float(np.average(np.abs(row[among]), weights=rollout.weights[among])) if among.any() else None
+
+    return {
+        "by_torque": {
+            label: {f"{state}_mae_rad": mean_error(row, among) for state, among in states.items()}
+            for label, row in residuals.items()
+        },
+        "residuals": {
+            name: {state: _quartiles(values[among], first[among]) for state, among in states.items() if among.any()}
+            for name, values in (("speed_radps", speed), ("load_nm", load))
+        },
+    }
+
+
+def _quartiles(values: np.ndarray, residuals: np.ndarray) -> dict[str, Any]:
+    """In bins with equal numbers of samples."""
+    bins = np.array_split(np.argsort(values), min(_BINS, len(values)))
+    return {
+        "at": [np.median(values[each]).round(5) for each in bins],
+        "quartiles_rad": [np.percentile(residuals[each], [25, 50, 75]).round(5) for each in bins],
+    }
 
 
 def _pick(errors: np.ndarray, held_out: np.ndarray) -> list[int]:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from servowarp.errors import ServowarpError
 from servowarp.logs import LogOptions
 from servowarp.servos.parameters import FITTED_ON_REQUEST, PARAMETERS, FrictionModel
-from servowarp.servos.registers import Setting
+from servowarp.servos.registers import ControlTable, Setting
 from servowarp.servos.servo import Servo
 from servowarp.settings import Integer, Number, Settings
 
@@ -28,6 +28,13 @@ class FirmwareOptions(Settings):
     preset: str | None = None
     registers: dict[str, Setting] = Field(default_factory=dict)
     """In the maker's units, or `kd` and `ki`. They replace the logs' own."""
+
+    def _written(self, table: ControlTable) -> dict[str, Setting]:
+        """The parameters that the registers set."""
+        written = table.to_parameters(self.registers)
+        if "firmware_kp" in written:
+            raise ServowarpError("give the P gain as --kp, and not as a register")
+        return written
 
 
 class BenchConfig(FirmwareOptions):

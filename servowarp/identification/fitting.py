@@ -1,26 +1,31 @@
-"""The two experiments: fit a servo to logs, and score an existing one against them."""
+"""Fit a servo to bench logs."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from servowarp.identification import flags, plan
+from servowarp.identification.auto import AutoFit
+from servowarp.identification.bench_spaces import BenchSpaces
 from servowarp.identification.comparison import compare
-from servowarp.identification.config import FitConfig, ScoreConfig, warp_device
+from servowarp.identification.config import FitConfig, warp_device
 from servowarp.identification.holdout import hold_out
-from servowarp.identification.rollouts.base import as_candidates, as_simulated
+from servowarp.identification.rollouts.base import Rollout, as_candidates, as_simulated
 from servowarp.identification.rollouts.pendulum import PendulumRollout
+from servowarp.identification.scoring import score as score  # its released place
 from servowarp.identification.search import uncertainty
-from servowarp.identification.search.ladder import Search
+from servowarp.identification.search.ladder import Search, lineage
 from servowarp.identification.search.problem import Problem
+from servowarp.identification.search.selection import Choice
 from servowarp.identification.search.space import Space
+from servowarp.identification.stated import unused_settings, with_scales
 from servowarp.logs import Log, read_logs
 from servowarp.progress import Progress, silent
-from servowarp.results import FitResult, ScoreResult, library_versions
+from servowarp.results import FitResult, library_versions
 from servowarp.servos.catalogue import bundled_servos, load_servo
 from servowarp.servos.parameters import PARAMETERS
 from servowarp.servos.servo import Servo
@@ -30,8 +35,10 @@ SEARCH_SHARE = 0.6  # of the progress bar
 
 @dataclass
 class _Findings:
-    """What follows the search. It is filled in step by step, since Ctrl-C may come at any of them."""
+    """What the search finds besides its fits, and what follows it. It is filled in step by step, for Ctrl-C."""
 
+    auto: AutoFit | None = None
+    history: list[dict[str, float]] = field(default_factory=list)
     baselines: dict[str, Servo] = field(default_factory=dict)
     sensitivity: uncertainty.Sensitivity | None = None
     members: list[np.ndarray] = field(default_factory=list)
@@ -59,8 +66,8 @@ def fit_logs(
     held, rule = hold_out(logs, config.holdout, config.seed)
     seen = [log for log, out in zip(logs, held, strict=True) if not out]
     config = plan.resolve(config, seen).replace(holdout=rule, logs=[path.resolve() for path in config.logs])
-    spaces = plan.model_spaces(config, seen)
-    rollout = PendulumRollout(logs, config.timestep, warp_device(config.device))
+    spaces = BenchSpaces(config, seen)
+    rollout = PendulumRollout(logs, config.timestep, warp_device(config.device), list(map(spaces.settings_of, logs)))
     training = rollout.select(np.flatnonzero(~held))
     holdout = rollout.select(np.flatnonzero(held)) if held.any() else None
 
@@ -70,25 +77,18 @@ def fit_logs(
             "holdout_mae_rad": float(holdout.errors(as_candidates([servo]))[0]) if holdout else None,
         }
 
-    search, found = Search(spaces, plan.wanted_models(config), training, config.seed), _Findings()
-    try:
-        search.run(lambda what, done: progress(what, SEARCH_SHARE * done))
-    except KeyboardInterrupt:
-        if not search.records.best:
-            raise
-        search.fill_in()
-        found.interrupted = True
-    fits = {model: search.records.best[model][1] for model in plan.wanted_models(config)}
+    found = _Findings()
+    fits = _search(found, spaces, training, config, progress)
     ranked_by = "holdout_mae_rad" if held.any() else "train_mae_rad"
-    best = fits[min(fits, key=lambda model: errors(fits[model])[ranked_by] or 0.0)]
-    problem = Problem(spaces[best.model], training)
+    label = "auto" if found.auto else min(fits, key=lambda model: errors(fits[model][1])[ranked_by] or 0.0)
+    problem, best = Problem(fits[label][0], training), fits[label][1]
     if not found.interrupted:
         try:
-            _examine(found, problem, best, config, progress)
+            _examine(found, problem, spaces.plain(), best, config, progress)
         except KeyboardInterrupt:
             found.interrupted = True
 
-    provenance = {
+    provenance: dict[str, Any] = {
         "timestep": config.timestep,
         **errors(best),
         "holdout": rule,
@@ -100,39 +100,72 @@ def fit_logs(
         "servowarp": library_versions()["servowarp"],
     }
     members = [_values(problem.space.servo(member), problem.space.free) for member in found.members]
-    contenders = {best.model: best} | found.baselines
+    summaries: dict[str, dict[str, Any]] = {
+        name: errors(servo) | {"parameters": _values(servo, space.free | space.fixed)}
+        for name, (space, servo) in fits.items()
+    }
+    summaries[label] |= found.auto.describe() if found.auto else {}
+    raised = [*flags.poor_fit(seen, provenance["train_mae_rad"]), *_setting_flags(found, spaces, best, logs, config)]
     return FitResult(
         "fit",
         config.model_dump(mode="json"),
         {
-            **{
-                model: errors(servo) | {"parameters": _values(servo, spaces[model].free | spaces[model].fixed)}
-                for model, servo in fits.items()
-            },
-            **{label: errors(servo) for label, servo in found.baselines.items()},
-            "best_model": best.model,
+            **summaries,
+            **{name: errors(servo) for name, servo in found.baselines.items()},
+            "best_model": label,
             "params": best.replace(ensemble=members, fit=provenance).model_dump(mode="json", exclude_none=True),
-            **_describe_parameters(found, problem, best, logs, config),
-            **compare(rollout, contenders, held),
+            "parameters": _describe_parameters(found, problem.space, best),
+            "flags": [*raised, *_parameter_flags(found, problem, best)],
+            **compare(rollout, {label: best} | found.baselines, held),
             "skipped": skipped or {},
             "interrupted": found.interrupted,
             "device": str(rollout.device),
             "seconds": time.perf_counter() - started,
-            "history": search.records.history,
+            "history": found.history,
         },
     )
 
 
-def _examine(found: _Findings, problem: Problem[Space], best: Servo, config: FitConfig, progress: Progress) -> None:
+def _search(
+    found: _Findings, spaces: BenchSpaces, training: Rollout, config: FitConfig, progress: Progress
+) -> dict[str, tuple[Space, Servo]]:
+    """Each wanted model's fit. `auto` comes with the plain m6 that it starts from."""
+    is_auto = config.model == "auto"
+    wanted, share = (["m6"], 0.1) if is_auto else (plan.wanted_models(config), SEARCH_SHARE)
+    ladder = Search({model: spaces.of(Choice(model)) for model in lineage(wanted[-1])}, wanted, training, config.seed)
+    try:
+        ladder.run(lambda what, done: progress(what, share * done))
+    except KeyboardInterrupt:
+        if not ladder.records.best:
+            raise
+        ladder.fill_in()
+        found.interrupted = True
+    by_model, found.history = {model: fit[1] for model, fit in ladder.records.best.items()}, ladder.records.history
+    fits = {model: (ladder.spaces[model], by_model[model]) for model in wanted}
+    if not is_auto:
+        return fits
+    found.auto = AutoFit(spaces, by_model, training, config.seed)
+    try:
+        if not found.interrupted:
+            found.auto.run(lambda what, done: progress(what, share + (SEARCH_SHARE - share) * done))
+    except KeyboardInterrupt:
+        found.interrupted = True
+    return {"auto": (found.auto.space, found.auto.servo)} | fits
+
+
+def _examine(
+    found: _Findings, problem: Problem[Space], plain: Space, best: Servo, config: FitConfig, progress: Progress
+) -> None:
     rollout, point = problem.rollout, problem.space.point(best)
     progress("a plain PD, for comparison", SEARCH_SHARE)
-    pd = Search({"m1": plan.pd_space(config, rollout.logs)}, ["m1"], rollout, config.seed)
+    pd = Search({"m1": plain}, ["m1"], rollout, config.seed)
     pd.run(silent)
     found.baselines["pd"] = pd.records.best["m1"][1]
     if models := bundled_servos().get(config.servo):
         published = load_servo(config.servo, best.model if best.model in models else None)
         # Its zero belongs to its authors' rig.
-        found.baselines["published"] = as_simulated(published.replace(q_offset=best.q_offset), rollout.timestep)
+        published = with_scales(published.replace(q_offset=best.q_offset), rollout.logs)
+        found.baselines["published"] = as_simulated(published, rollout.timestep)
     if not len(point):
         return
     found.sensitivity = uncertainty.Sensitivity.at(problem, point)
@@ -144,22 +177,32 @@ def _examine(found: _Findings, problem: Problem[Space], best: Servo, config: Fit
         found.intervals = uncertainty.intervals(problem, point, found.members, found.sensitivity)
 
 
-def _describe_parameters(
-    found: _Findings, problem: Problem[Space], best: Servo, logs: Sequence[Log], config: FitConfig
-) -> dict[str, Any]:
-    space = problem.space
-    point = space.point(best)
-    raised = [*flags.mismatch_flags(logs, best), *flags.design_flags(problem.rollout.logs)]
+def _setting_flags(
+    found: _Findings, spaces: BenchSpaces, best: Servo, logs: Sequence[Log], config: FitConfig
+) -> Iterator[flags.Flag]:
+    yield from flags.mismatch_flags(logs, best)
+    yield from unused_settings(logs, best)
+    yield from (flags.flag("assumed", [], text) for text in spaces.assumed)
+    yield from found.auto.flags() if found.auto else ()
     asked = config.fix.get("command_delay")
     if asked is not None and not math.isclose(asked, best.command_delay, abs_tol=1e-9):
         message = f"a delay is whole steps, so {asked:g} s was fixed at {best.command_delay:g}; see --timestep"
-        raised.append(flags.flag("rounded", ["command_delay"], message))
+        yield flags.flag("rounded", ["command_delay"], message)
+
+
+def _parameter_flags(found: _Findings, problem: Problem[Space], best: Servo) -> Iterator[flags.Flag]:
+    rollout = problem.rollout
+    yield from flags.design_flags(rollout.logs)
+    yield from flags.inertia_flags(rollout.logs, best, rollout.timestep)
     if found.sensitivity:
         groups = uncertainty.loose_groups(problem, found.members, found.sensitivity)
-        raised += flags.parameter_flags(space, point, groups)
-    if len(problem.rollout.logs) < uncertainty.MIN_LOGS:
-        raised.append(flags.too_few_to_resample())
-    parameters = {
+        yield from flags.parameter_flags(problem.space, problem.space.point(best), groups)
+    if len(rollout.logs) < uncertainty.MIN_LOGS:
+        yield flags.too_few_to_resample()
+
+
+def _describe_parameters(found: _Findings, space: Space, best: Servo) -> dict[str, Any]:
+    return {
         name: {
             "value": getattr(best, name),
             "unit": PARAMETERS[name].unit,
@@ -168,29 +211,7 @@ def _describe_parameters(
         }
         for name, axis in space.free.items()
     }
-    return {"parameters": parameters, "flags": raised}
 
 
 def _values(servo: Servo, names: dict[str, Any]) -> dict[str, float]:
     return {name: getattr(servo, name) for name in names}
-
-
-def score(config: ScoreConfig) -> ScoreResult:
-    """The error of a servo on some logs, with nothing fitted."""
-    servo = load_servo(config.servo, config.model)
-    if config.q_offset is not None:
-        servo = servo.replace(q_offset=config.q_offset)
-    config = config.replace(
-        servo=servo.replace(ensemble=()),
-        timestep=config.timestep or (servo.fit or {}).get("timestep") or 0.005,
-        logs=[path.resolve() for path in config.logs],
-    )
-    logs, skipped = read_logs(config.logs, config.reading, servo.firmware.voltage)
-    rollout = PendulumRollout(logs, config.timestep, warp_device(config.device))  # type: ignore[arg-type]
-    results = {
-        servo.model: {"mae_rad": rollout.errors(as_candidates([as_simulated(servo, rollout.timestep)]))[0]},
-        "flags": list(flags.mismatch_flags(logs, servo)),
-        **compare(rollout, {servo.model: servo}, np.zeros(len(logs), dtype=bool)),
-        "skipped": skipped,
-    }
-    return ScoreResult("score", config.model_dump(mode="json", exclude_none=True), results)

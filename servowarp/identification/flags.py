@@ -5,14 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from servowarp.identification.rollouts.base import sample_weights
 from servowarp.identification.rollouts.pendulum import pendulum_of
-from servowarp.identification.search.space import Box
+from servowarp.identification.search.space import Box, parameter_of
 from servowarp.identification.search.uncertainty import MIN_LOGS
 from servowarp.logs import Log
+from servowarp.servos import linear
+from servowarp.servos.catalogue import bundled_servos, load_servo
+from servowarp.servos.cautions import cautions
+from servowarp.servos.families import same_servo
 from servowarp.servos.parameters import LIMITS, PARAMETERS
 from servowarp.servos.servo import Servo
 
 Flag = dict[str, Any]
+
+_LIGHT = 0.03  # of the stall torque
+_SLOW = 0.045  # s between samples
+_POOR = 0.4  # of the error of standing still
+_TO_SHOW_INERTIA = f"find it, {PARAMETERS['armature'].experiment}"
 
 
 def flag(kind: str, parameters: Sequence[str], message: str) -> Flag:
@@ -29,7 +39,7 @@ def parameter_flags(
     names, margin = list(space.free), 1e-3 * (space.high - space.low)
     at_ends = zip(names, space.values(point), point < space.low + margin, point > space.high - margin, strict=True)
     for name, value, low, high in at_ends:
-        parameter = name.rpartition(".")[2]  # a robot's have an owner in front
+        parameter = parameter_of(name)
         if low and space.free[name].low == 0:
             yield flag("at_zero", [name], f"{name} is at its lower bound of 0: these logs do not call for it")
         elif (low or high) and not (high and parameter in LIMITS):
@@ -73,17 +83,58 @@ def design_flags(logs: Sequence[Log]) -> Iterator[Flag]:
         )
 
 
+def inertia_flags(logs: Sequence[Log], servo: Servo, timestep: float) -> Iterator[Flag]:
+    """Logs on which a wrong armature costs the fit nothing, and an armature that no robot could run."""
+    name, voltage = servo.actuator, servo.firmware.voltage
+    known = load_servo(name) if name in bundled_servos() else servo
+    share = max(pendulum_of(log).load for log in logs) / known.stall_torque(voltage)
+    if share < _LIGHT:
+        message = (
+            f"the heaviest load is {100 * share:.2g}% of the stall torque, too little to show the servo's strength "
+        )
+        yield flag("light_load", ["kt", "R", "armature"], message + "and inertia; record with 15% to 40%")
+    period = float(np.median([np.median(np.diff(log.time)) for log in logs]))
+    if period > _SLOW:
+        message = f"at {1 / period:.3g} samples a second the logs hardly show inertia and delay; log at 50 Hz or more"
+        yield flag("slow_logs", ["armature", "command_delay"], message)
+    law, kp = servo.parameters(), max(log.kp or 0.0 for log in logs)
+    if servo.armature < (least := float(linear.least_armature(law, kp, voltage, timestep))):
+        message = (
+            f"with a light link, an armature under {least:.2g} kg·m² is unstable at a step of {timestep:g} s, and "
+        )
+        yield flag("unstable", ["armature"], message + f"a robot would refuse it; to {_TO_SHOW_INERTIA}")
+
+
+def poor_fit(logs: Sequence[Log], error: float) -> Iterator[Flag]:
+    """A fit must beat predictions that know nothing of a servo: the target, and standing still."""
+    weights = np.concatenate([sample_weights(log, 0) for log in logs])
+    read = [
+        (log.position[known, 0], log.target[known, 0])
+        for log in logs
+        if (known := np.isfinite(log.position[:, 0])).any()
+    ]
+    off_target = np.average(np.concatenate([np.abs(position - target) for position, target in read]), weights=weights)
+    spread = np.average(
+        np.concatenate([np.abs(position - np.median(position)) for position, _ in read]), weights=weights
+    )
+    if error > min(0.9 * off_target, _POOR * spread):
+        sizes = f"it is {1000 * error:.0f} mrad off, where the target is {1000 * off_target:.0f} and standing still "
+        advice = f"{1000 * spread:.0f}. Check the units, the signs, the mass and --servo"
+        yield flag("poor_fit", [], f"this fit explains little or nothing: {sizes}{advice}")
+
+
 def mismatch_flags(logs: Sequence[Log], servo: Servo) -> Iterator[Flag]:
     """Headers that disagree with the servo that the logs are run against."""
-    if others := {log.servo for log in logs if log.servo and log.servo.lower() != servo.actuator.lower()}:
+    if others := {log.servo for log in logs if log.servo and not same_servo(log.servo, servo.actuator)}:
         count = f"{sum(log.servo in others for log in logs)} of the {len(logs)} logs"
         yield flag("other_servo", [], f"{count} name the servo {', '.join(sorted(others))}, not {servo.actuator}")
-    firmware = servo.firmware
-    gains = {log.velocity_gain for log in logs} - {None, firmware.velocity_gain}
-    if gains and firmware.control == "current":
-        yield flag(
-            "other_damping",
-            [],
-            f"some logs were recorded with a damping other than {firmware.velocity_gain:g}; "
-            f"fit those apart, with --firmware velocity_gain={gains.pop():g}",
+    supplies = [log.supply or 0.0 for log in logs]
+    yield from (flag("caution", [], text) for text in cautions(servo, min(supplies), max(supplies)))
+
+
+def rig_flags(servo: Servo) -> Iterator[Flag]:
+    if names := [name for name in ("rig_mass", "supply_resistance") if getattr(servo, name)]:
+        message = (
+            f"the file's {' and '.join(names)} came from the rig that it was fitted on, and were applied to these logs"
         )
+        yield flag("other_rig", [], message + "; for another rig, remove them from the file")

@@ -1,6 +1,6 @@
 """Playing a robot's logs in `Sim`, open loop: from each log's first pose at rest, with no correction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from servowarp.settings import Settings
 from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
 from servowarp.sim.sim import Sim
+
+Reader = Callable[[Sim], np.ndarray]
 
 _MOST_WORLDS = 256  # more gain nothing on a CPU
 _MOST_COMMANDS = 10_000_000  # steps x logs x joints in one batch
@@ -78,8 +80,17 @@ class Player:
         """A row for each copy, as a row for each world."""
         return np.concatenate([values] * self._slots)
 
-    def play(self, progress: Progress = silent, zeros: Any = 0.0, gains: np.ndarray | None = None) -> Played:
-        """`zeros` are more than the setup's own, (copies, joints). `gains` are each log's factor on `firmware_kp`."""
+    def play(
+        self,
+        progress: Progress = silent,
+        zeros: Any = 0.0,
+        gains: np.ndarray | None = None,
+        read: Reader = Sim.joint_positions,
+    ) -> Played:
+        """`zeros` are more than the setup's own, (copies, joints). `gains` are each log's factor on `firmware_kp`.
+
+        `read` gives something else by world and joint, in place of the positions.
+        """
         sim, positions = self.sim, dict[int, np.ndarray]()
         diverged, overflowed = np.zeros((2, self.copies), dtype=bool)
         zeros = np.broadcast_to(zeros, (self.copies, len(self.columns)))
@@ -91,7 +102,7 @@ class Player:
                 scaled = usual * np.repeat(gains[batch], self.copies)[:, None]
                 sim.set_parameters(joints=servos, firmware_kp=scaled[:, np.isfinite(usual[0])])
             logs = [self.logs[index] for index in batch.tolist()]
-            played = self._play_together(logs, zeros, portion(progress, "", number, len(self._batches)))
+            played = self._play_together(logs, zeros, read, portion(progress, "", number, len(self._batches)))
             positions.update(zip(batch.tolist(), played, strict=True))
             health = sim.health()
             diverged |= health.diverged.reshape(-1, self.copies).any(axis=0)
@@ -100,7 +111,9 @@ class Player:
             sim.set_parameters(joints=servos, firmware_kp=usual[:, np.isfinite(usual[0])])
         return Played([positions[index] for index in range(len(self.logs))], diverged, overflowed)
 
-    def _play_together(self, logs: Sequence[Log], zeros: np.ndarray, progress: Progress) -> list[np.ndarray]:
+    def _play_together(
+        self, logs: Sequence[Log], zeros: np.ndarray, read: Reader, progress: Progress
+    ) -> list[np.ndarray]:
         sim, columns = self.sim, self.columns
         shape = len(logs), self.copies, -1
         start = np.tile(sim.start.qpos, (len(logs), self.copies, 1))
@@ -122,7 +135,7 @@ class Player:
                     sim.set_torque(enabled)
                 sim.step(targets)
                 step += 1
-            seen[place] = sim.joint_positions()[:, columns].reshape(shape) + zeros
+            seen[place] = read(sim)[:, columns].reshape(shape) + zeros
             if place % 100 == 0:
                 progress("", place / len(watched))
 

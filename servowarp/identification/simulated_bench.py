@@ -11,7 +11,7 @@ import numpy as np
 
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam
-from servowarp.identification.playback import stack_commands, stack_supplies
+from servowarp.identification.playback import Reader, stack_commands, stack_supplies
 from servowarp.identification.rollouts.base import as_candidates, as_simulated
 from servowarp.identification.rollouts.pendulum import PendulumRollout, pendulum_of, start_velocity
 from servowarp.identification.stated import as_logged, stated_settings, with_scales
@@ -48,10 +48,10 @@ def bench_sim(servo: Servo, log: Log, timestep: float, worlds: int = 1, **option
         )
 
 
-def play(servo: Servo, logs: Sequence[Log], timestep: float) -> list[np.ndarray]:
-    """The position in rad at each log's times, from its start and under its commands."""
+def play(servo: Servo, logs: Sequence[Log], timestep: float, read: Reader = Sim.joint_positions) -> list[np.ndarray]:
+    """The position in rad, or what else is `read`, at each log's times: from its start and under its commands."""
     batches = itertools.groupby(logs, lambda log: (log.pendulum, log.supply, log.registers, log.velocity_gain))
-    return [motion for _, batch in batches for motion in _play_together(servo, list(batch), timestep)]
+    return [motion for _, batch in batches for motion in _play_together(servo, list(batch), timestep, read)]
 
 
 def distances_from_sim(servo: Servo, logs: Sequence[Log], timestep: float) -> np.ndarray:
@@ -63,7 +63,7 @@ def distances_from_sim(servo: Servo, logs: Sequence[Log], timestep: float) -> np
     return np.array([np.abs(a[np.isfinite(a)] - b).mean() for a, b in zip(in_sim, residuals, strict=True)])
 
 
-def _play_together(servo: Servo, logs: Sequence[Log], timestep: float) -> list[np.ndarray]:
+def _play_together(servo: Servo, logs: Sequence[Log], timestep: float, read: Reader) -> list[np.ndarray]:
     """A world for each log of one pendulum and supply."""
     sim = bench_sim(servo, logs[0], timestep, len(logs))
     sim.set_parameters(firmware_kp=[[log.kp] for log in logs])
@@ -73,13 +73,13 @@ def _play_together(servo: Servo, logs: Sequence[Log], timestep: float) -> list[n
     commands = [log.commands(timestep) for log in logs]
     steps = max(len(targets) for targets, _ in commands)
     targets, enabled = stack_commands(commands, steps)
-    positions = [sim.joint_positions()]
+    readings = [read(sim)]
     supplies = stack_supplies(logs, timestep, steps, logs[0].supply) if servo.logged_voltage else None
     for step in range(steps):
         if supplies is not None:
             sim.drive.pipeline.open_circuit.assign(supplies[step, :, None])
         sim.set_torque(enabled[step])
         sim.step(targets[step])
-        positions.append(sim.joint_positions())
-    time, motions = np.arange(steps + 1) * timestep, np.hstack(positions)
+        readings.append(read(sim))
+    time, motions = np.arange(steps + 1) * timestep, np.hstack(readings)
     return [np.interp(log.time, time, motion) for log, motion in zip(logs, motions, strict=True)]

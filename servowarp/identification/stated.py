@@ -6,14 +6,10 @@ from servowarp.errors import ServowarpError
 from servowarp.identification.flags import Flag, flag
 from servowarp.logs import Log
 from servowarp.servos.parameters import OFF
-from servowarp.servos.registers import COMMON_NAMES, ControlTable, control_table
-from servowarp.servos.servo import Servo
+from servowarp.servos.registers import COMMON_NAMES, ControlTable
+from servowarp.servos.servo import Servo, table_of
 
 SCALE_OF = {"firmware_kd": "derivative_time", "firmware_ki": "integral_rate"}
-
-
-def table_of(servo: Servo) -> ControlTable:
-    return control_table(servo.family or servo.actuator)
 
 
 def stated_settings(log: Log, servo: Servo) -> dict[str, float]:
@@ -60,7 +56,9 @@ def unused_settings(logs: Sequence[Log], servo: Servo) -> Iterator[Flag]:
     stated = {name for log in logs for name, value in log.registers.items() if value}
     for name in sorted(name for name in stated if not _knows(table_of(servo), name)):
         mend = f"give it in SI, as --fix {COMMON_NAMES[name]}=VALUE in a fit"
-        yield flag("not_used", [], f"the logs' {name} is not used, since its unit on a {servo.actuator} is unknown; {mend}")
+        yield flag(
+            "not_used", [], f"the logs' {name} is not used, since its unit on a {servo.actuator} is unknown; {mend}"
+        )
     for gain, scale in SCALE_OF.items():
         if getattr(servo, scale) is None and any(stated_settings(log, servo).get(gain) for log in logs):
             message = f"the logs' {gain[-2:]} is not used, since this servo has no {scale}; `servowarp fit` finds it"

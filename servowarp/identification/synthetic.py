@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from servowarp.errors import ServowarpError
+from servowarp.identification.config import FirmwareOptions
 from servowarp.identification.simulated_bench import play
 from servowarp.identification.trajectories import TRAJECTORIES, trajectory
 from servowarp.logs import Log, Pendulum, write_log
@@ -18,13 +19,13 @@ from servowarp.logs.log import BENCH_JOINT, GRAVITY
 from servowarp.servos.catalogue import load_servo
 from servowarp.servos.parameters import FrictionModel
 from servowarp.servos.servo import Servo
-from servowarp.settings import Integer, NonNegative, Number, Positive, Settings
+from servowarp.settings import Integer, NonNegative, Number, Positive
 
 TIMESTEP = 0.005
 MAX_LOGS = 2000
 
 
-class SyntheticConfig(Settings):
+class SyntheticConfig(FirmwareOptions):
     """One log is made for each mass, kp and trajectory."""
 
     servo: str | Path | Servo
@@ -46,7 +47,7 @@ class SyntheticConfig(Settings):
 
 
 def synthesize(config: SyntheticConfig) -> list[Log]:
-    servo = load_servo(config.servo, config.model)
+    servo = load_servo(config.servo, config.model).configured(preset=config.preset, registers=config.registers)
     if config.delay is not None:
         servo = servo.replace(command_delay=config.delay)
     voltage, random = config.voltage or servo.firmware.voltage, np.random.default_rng(config.seed)
@@ -63,6 +64,7 @@ def synthesize(config: SyntheticConfig) -> list[Log]:
                 position=np.zeros((len(beats), 1)),
                 enabled=enabled[:, None],
                 kp=kp,
+                registers={name: gain for name in ("kd", "ki") if (gain := getattr(servo, f"firmware_{name}"))},
                 supply=voltage,
                 pendulum=pendulum,
                 trajectory=name,
@@ -70,10 +72,10 @@ def synthesize(config: SyntheticConfig) -> list[Log]:
                 synthetic=True,
             )
         )
-    return [
-        replace(log, position=(motion + random.normal(0, config.noise, len(motion)))[:, None])
-        for log, motion in zip(logs, play(servo, logs, TIMESTEP), strict=True)
-    ]
+    readings = [motion + random.normal(0, config.noise, len(motion)) for motion in play(servo, logs, TIMESTEP)]
+    if count := servo.encoder_step:
+        readings = [count * np.round(motion / count) for motion in readings]
+    return [replace(log, position=motion[:, None]) for log, motion in zip(logs, readings, strict=True)]
 
 
 def _conditions(config: SyntheticConfig, servo: Servo, voltage: float) -> tuple[list[Pendulum], Sequence[float]]:

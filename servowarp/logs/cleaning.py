@@ -101,7 +101,9 @@ def _given(figures: dict[str, float | None]) -> dict[str, float]:
 def _temperature(motion: Motion) -> np.ndarray | None:
     """Recorders that cannot read it log 0."""
     readings = motion.others.get(("", "temperature"))
-    return None if readings is None else _by_joint([np.where(np.isfinite(readings) & (readings != 0), readings, np.nan)])
+    return (
+        None if readings is None else _by_joint([np.where(np.isfinite(readings) & (readings != 0), readings, np.nan)])
+    )
 
 
 def _voltage(

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from servowarp.files import write_json
+from servowarp.reports.fit_residuals import residual_blocks
+from servowarp.reports.fit_terms import term_tables
 from servowarp.reports.page import Block, Heading, Note, Table, write_report
 from servowarp.reports.plots import colour, plot
 from servowarp.results import Result
+from servowarp.servos.parameters import PARAMETERS, RIG_TERMS
 
 Results = dict[str, Any]
 
@@ -20,6 +23,7 @@ _CONDITIONS: dict[str, Callable[[Results], float | str]] = {
     "load (N·m)": lambda log: float(f"{log['load']:.3g}"),
     "trajectory": lambda log: log["trajectory"],
 }
+_SHOWN_APART = ("at_zero", "poor_fit")
 _MOST_BARS = 12
 _MOST_WARNINGS = 10
 
@@ -28,7 +32,12 @@ def publish_fit(result: Result, out: Path) -> None:
     """Write `params.json`, `result.json` and `report.html`, and print the summary."""
     write_json(out / "params.json", result.results["params"])
     write_report(f"Servo fit: {result.config['servo']}", report(result), result, out)
-    print(f"Wrote {out / 'params.json'}: model {result.results['best_model']}")
+    print(f"Wrote {out / 'params.json'}: model {result.results['params']['model']}" + _terms(result.results))
+
+
+def _terms(results: Results) -> str:
+    terms = results.get("auto", {}).get("terms")
+    return f" with {', '.join(terms)}" if terms else ""
 
 
 def publish_score(result: Result, out: Path) -> None:
@@ -37,21 +46,24 @@ def publish_score(result: Result, out: Path) -> None:
 
 def report(result: Result) -> list[Block]:
     results = result.results
-    blocks: list[Block] = []
+    blocks: list[Block] = [Note(flag["message"], True) for flag in results["flags"] if flag["kind"] == "poor_fit"]
     if synthetic := sum(log["synthetic"] for log in results["logs"]):
         blocks.append(Note(f"{synthetic} of the {len(results['logs'])} logs are synthetic, not measured", True))
     if results.get("interrupted"):
         blocks.append(Note("the fit was interrupted: this is the best so far, and any ensemble is short", True))
     if result.experiment == "fit":
-        if "pd" in results and results["pd"]["train_mae_rad"] < results[results["best_model"]]["train_mae_rad"]:
+        if "pd" in results and results["pd"]["train_mae_rad"] < 0.8 * results[results["best_model"]]["train_mae_rad"]:
             blocks.append(Note("a plain PD explains these logs better; check the servo's name and the units", True))
-        blocks += [_ranking(result), _parameters(results)]
+        blocks += [_ranking(result), *(term_tables(results["auto"]) if "auto" in results else ()), _parameters(results)]
     else:
-        rows = [(label, _mrad(results[label]["mae_rad"])) for label in results["logs"][0]["mae_rad"]]
-        blocks.append(Table("Mean absolute position error", ("model", "error (mrad)"), rows))
+        keys = "mae_rad", "torque_on_mae_rad", "torque_off_mae_rad"
+        rows = [(label, *(_mrad(results[label].get(key)) for key in keys)) for label in results["logs"][0]["mae_rad"]]
+        blocks.append(Table("Mean absolute position error", ("model", "error (mrad)", "torque on", "torque off"), rows))
     blocks += flag_notes(results)
     blocks.append(Heading("Motion"))
     _plot_overlays(blocks, results)
+    if "residuals" in results:  # release 0.1 kept none
+        blocks += residual_blocks(results, _label)
     blocks.append(Heading("Error by condition"))
     _plot_conditions(blocks, results["logs"])
     blocks += [Heading("Logs"), *_reading(results), _every_log(results["logs"])]
@@ -64,7 +76,7 @@ def _mrad(error: float | None) -> str:
 
 def _ranking(result: Result) -> Table:
     results, about = result.results, result.results["params"]["fit"]
-    models = [key for key in results if key[0] == "m" and key[1:].isdigit()]
+    models = [key for key in results if key == "auto" or (key[0] == "m" and key[1:].isdigit())]
     models.sort(key=lambda model: results[model]["holdout_mae_rad"] or results[model]["train_mae_rad"])
     rows = [
         (
@@ -75,7 +87,10 @@ def _ranking(result: Result) -> Table:
         for label in (*models, *(baseline for baseline in _BASELINES if baseline in results))
     ]
     caption = f"Fitted in {results['seconds']:.0f} s on {results['device']}, at a step of {about['timestep']:g} s. "
-    caption += "The plain PD has the best gains, torque limit and armature, but no dry friction and no delay."
+    if "residuals" in results:
+        caption += "The plain PD is the best that MJCF alone can do: gains, torque limit, armature, friction and delay."
+    else:
+        caption += "The plain PD has the best gains, torque limit and armature, but no dry friction and no delay."
     if "published" in results:
         caption += " The published parameters are the bundled ones, given this rig's zero."
     held = f"{about['holdout_logs']} held out ({about['holdout']})" if about["holdout_logs"] else "none held out"
@@ -92,7 +107,9 @@ def _parameters(results: Results) -> Table:
     for name, value in results[results["best_model"]]["parameters"].items():
         free = results["parameters"].get(name, {})
         interval = "{:.4g} to {:.4g}".format(*free["interval"]) if free.get("interval") else "-"
-        rows.append((name, free.get("unit", ""), f"{value:.4g}", interval, ", ".join(marks[name]) if free else "fixed"))
+        notes = marks[name] if free else ["fixed"]
+        notes += ["of the rig"] * (PARAMETERS[name].term in RIG_TERMS)
+        rows.append((name, PARAMETERS[name].unit, f"{value:.4g}", interval, ", ".join(notes)))
     count = len(results["params"]["ensemble"])
     caption = (
         f"Intervals come from {count} fits to whole logs drawn with replacement. They show how much the logs "
@@ -103,7 +120,7 @@ def _parameters(results: Results) -> Table:
 
 
 def flag_notes(results: Results) -> list[Block]:
-    notes: list[Block] = [Note(flag["message"], True) for flag in results["flags"] if flag["kind"] != "at_zero"]
+    notes: list[Block] = [Note(flag["message"], True) for flag in results["flags"] if flag["kind"] not in _SHOWN_APART]
     if zeros := [flag["parameters"][0] for flag in results["flags"] if flag["kind"] == "at_zero"]:
         notes.append(Note(f"At their lower bound of 0, since these logs do not call for them: {', '.join(zeros)}."))
     return notes

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from servowarp.reports.fit import flag_notes
+from servowarp.reports.fit_terms import term_tables
 from servowarp.reports.metrics import DEGREES, floats
 from servowarp.reports.page import Block, Heading, Note, Table, write_report
 from servowarp.reports.plots import colour, plot
@@ -47,6 +48,7 @@ def report(results: Results) -> list[Block]:
     if "missing" in results["native"]:
         blocks.append(Note(f"there is no native MJCF: {results['native']['missing']}", True))
     blocks += [_by_joint(robot, predictions, part, where), Heading("What was fitted")]
+    blocks += term_tables(results["auto"]) if "auto" in results else []
     blocks += [_behaviour(robot), _parameters(results), *_loads(results), *flag_notes(results)]
     blocks += [Heading("Logs"), *reading_blocks(log), *obstacle_notes(results["obstacles"]), Heading("Motion")]
     for joint, shown in results["overlays"].items():

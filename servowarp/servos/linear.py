@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_STABLE = 1.2  # times the gains, which is a little more than Sim asks
+
 
 def stiffness(servo: Mapping[str, Any], kp: Any, voltage: Any) -> Any:
     """N·m/rad."""
@@ -51,3 +53,10 @@ def no_load_speed(servo: Mapping[str, float], voltage: float) -> float:
 def _full_torque(servo: Mapping[str, float], voltage: float, speed: float) -> float:
     volts = voltage * min(servo["max_pwm"], servo["pwm_limit"]) - servo["kt"] * speed
     return min(servo["kt"] * min(volts / servo["R"], servo["current_limit"]), servo["torque_limit"])
+
+
+def least_armature(servo: Mapping[str, Any], kp: Any, voltage: Any, dt: float, implicit_damping: Any = 0.0) -> Any:
+    """kg·m² below which a joint with no link would be refused as unstable at this step."""
+    explicit = motor_damping(servo, kp) + derivative_damping(servo, voltage) - implicit_damping
+    gains = dt * explicit / 2 + dt**2 * stiffness(servo, kp, voltage) / 4
+    return _STABLE * gains - dt * servo["friction_viscous"] / 2

@@ -133,7 +133,7 @@ class Servo(_Keys):
 
         A value of "off" switches a term off, or lifts a limit.
         """
-        table = self._control_table()
+        table = table_of(self)
         changes = {**table.preset(preset), **table.to_parameters(registers or {}), **(parameters or {})}
         if not changes:
             return self
@@ -150,9 +150,6 @@ class Servo(_Keys):
                 firmware = firmware.replace(**{_IN_FIRMWARE[name]: None}) if name in _IN_FIRMWARE else firmware
         ensemble = [{key: value for key, value in member.items() if key not in fields} for member in self.ensemble]
         return self.replace(**fields, firmware=firmware, ensemble=ensemble)
-
-    def _control_table(self) -> ControlTable:
-        return control_table(self.family or self.actuator)
 
     def _check_settable(self, name: str) -> None:
         if name not in _FIELDS:
@@ -196,3 +193,7 @@ class Servo(_Keys):
     def stall_torque(self, voltage: float) -> float:
         """N·m at rest, within the PWM, current and torque limits."""
         return linear.stall_torque(self.parameters(), voltage)
+
+
+def table_of(servo: Servo) -> ControlTable:
+    return control_table(servo.family or servo.actuator)

@@ -11,15 +11,11 @@ from servowarp.files import naming
 from servowarp.ranges import PositiveRanged
 from servowarp.servos.catalogue import bundled_servos, load_servo
 from servowarp.servos.parameters import FrictionModel
-from servowarp.servos.registers import ControlTable, Setting, control_table
-from servowarp.servos.servo import Servo
+from servowarp.servos.registers import Setting
+from servowarp.servos.servo import Servo, table_of
 from servowarp.settings import NonNegative, Positive
 
 GAINS = {"kp": "firmware_kp", "kd": "firmware_kd", "ki": "firmware_ki"}
-
-
-def table_of(servo: Servo) -> ControlTable:
-    return control_table(servo.family or servo.actuator)
 
 
 def _parse_servo(value: Any) -> str | Servo:

@@ -1,12 +1,12 @@
 """What to fit a robot to, and from where to start."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from servowarp.files import naming
-from servowarp.identification.config import Paths, SearchOptions
+from servowarp.identification.config import FirmwareOptions, Paths, SearchOptions
 from servowarp.identification.playback import Obstacles
 from servowarp.logs import LogOptions
 from servowarp.results import RobotFitResult, read_config
@@ -17,7 +17,7 @@ from servowarp.sim.config import SimConfig
 from servowarp.sim.setups import given_settings
 
 
-class RobotFitConfig(SimConfig, Obstacles, SearchOptions):
+class RobotFitConfig(SimConfig, Obstacles, SearchOptions, FirmwareOptions):
     """A `SimConfig` to start from, with the logs and the options of the fit."""
 
     logs: Paths
@@ -25,12 +25,13 @@ class RobotFitConfig(SimConfig, Obstacles, SearchOptions):
     reading: LogOptions = LogOptions()
     servo: str | Path | None = None
     """For every joint: a bundled name or a parameter file. Without it, give `actuator`."""
-    model: FrictionModel | None = None
-    """None takes the servo's own, with load-dependent friction added if it has none."""
+    model: FrictionModel | Literal["auto"] | None = None
+    """None is `auto`, which chooses the friction model and the further terms by cross-validation."""
     kp: Positive | None = None
     """In the firmware's own units, or for a PD in N·m/rad. None takes the config's, the logs', or the usual one."""
     kd: NonNegative | None = None
-    """A PD's, in N·m·s/rad."""
+    """Likewise, or a PD's in N·m·s/rad."""
+    ki: NonNegative | None = None
     voltage: Annotated[Positive, Field(le=1000)] | None = None
     delay: Annotated[NonNegative, Field(le=1)] | None = None
     """s. Given, it is not fitted."""

@@ -122,7 +122,11 @@ def _widened(log: Log, joints: tuple[str, ...], rest: np.ndarray) -> Log:
     target, position = np.tile(rest, (2, len(log.time), 1))
     enabled = np.ones(target.shape, dtype=bool)
     target[:, columns], position[:, columns], enabled[:, columns] = log.target, log.position, log.enabled
-    return replace(log, joints=joints, target=target, position=position, enabled=enabled, voltage=None, current=None)
+    voltage = None
+    if log.voltage is not None:
+        voltage = np.full(target.shape, np.nan)
+        voltage[:, columns] = log.voltage
+    return replace(log, joints=joints, target=target, position=position, enabled=enabled, voltage=voltage, current=None)
 
 
 def _stretches(log: Log, count: int) -> list[Log]:
@@ -137,7 +141,8 @@ def _stretches(log: Log, count: int) -> list[Log]:
     for number, (start, end) in enumerate(zip(starts, [*starts[1:], len(log.time)], strict=True)):
         time, position = log.time[start:end] - log.time[start], log.position[start:end].copy()
         position[1 : np.searchsorted(time, _SETTLING if start else 0)] = np.nan
-        arrays = {"target": log.target[start:end], "enabled": log.enabled[start:end], "voltage": None, "current": None}
+        arrays = {"target": log.target[start:end], "enabled": log.enabled[start:end], "current": None}
+        arrays["voltage"] = None if log.voltage is None else log.voltage[start:end]
         name, masked = f"{log.name}, part {number + 1}", {} if start else log.masked
         stretches.append(replace(log, name=name, time=time, position=position, masked=masked, **arrays))  # type: ignore[arg-type]
     return stretches

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import mujoco
@@ -17,18 +17,22 @@ from servowarp.actuators.builtin.pd import PD, is_implicit
 from servowarp.actuators.mjcf.joints import Joint, read_joints
 from servowarp.actuators.mjcf.stability import link_inertia
 from servowarp.identification.search.space import Axis, default_axes, value_in
+from servowarp.identification.stated import SCALE_OF
+from servowarp.identification.terms import Term, scale_term, searched_terms, unstated_term
 from servowarp.servos import linear
-from servowarp.servos.catalogue import load_servo
 from servowarp.servos.parameters import (
+    BEYOND_BAM,
     FITTED_ON_REQUEST,
     FRICTION,
     FRICTION_PARAMETERS,
     OFF,
     PARAMETERS,
+    RIG_TERMS,
     FrictionModel,
+    names_of,
     untie,
 )
-from servowarp.servos.servo import Servo
+from servowarp.servos.servo import Servo, table_of
 from servowarp.sim.config import SimConfig
 
 Values = Mapping[str, Any]
@@ -36,7 +40,18 @@ Values = Mapping[str, Any]
 
 _DELAY = Axis(0.0, 0.25, (0.0, 0.06), knee=0.02)  # s. A robot's bus and host add to the servo's own
 _WITH_LOAD: dict[str, FrictionModel] = {"m1": "m3", "m2": "m4"}
-_STABLE = 1.2  # times the gains, which is a little more than Sim asks
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a fit's servos are to have."""
+
+    model: str | None = None
+    """None takes each servo's own, with load-dependent friction added if it has none."""
+    terms: frozenset[str] = frozenset()
+    asked: frozenset[str] = frozenset()
+    """The parameters that options name."""
+    logged_voltage: bool = False
 
 
 class Family(ABC):
@@ -72,34 +87,48 @@ class Family(ABC):
         law = self.law(joint, values)
         return {
             "stiffness": linear.stiffness(law, law["firmware_kp"], self.voltages[joint]),
-            "total_damping": linear.motor_damping(law, law["firmware_kp"]) + law["friction_viscous"],
+            "total_damping": linear.motor_damping(law, law["firmware_kp"])
+            + linear.derivative_damping(law, self.voltages[joint])
+            + law["friction_viscous"],
         }
 
     def least_armature(self, joint: str, values: Values) -> Any:
         """With less, Sim would refuse the joint as unstable at this timestep."""
-        law, dt = self.law(joint, values), self.timestep
-        explicit = linear.motor_damping(law, law["firmware_kp"]) - law["implicit_damping"]
-        stiffness = linear.stiffness(law, law["firmware_kp"], self.voltages[joint])
-        least = _STABLE * (dt * explicit / 2 + dt**2 * stiffness / 4) - dt * law["friction_viscous"] / 2
+        law = self.law(joint, values)
+        least = linear.least_armature(
+            law, law["firmware_kp"], self.voltages[joint], self.timestep, law["implicit_damping"]
+        )
         return least - self.link_inertia.get(joint, 0.0)
 
 
 class ServoFamily(Family):
     sets_torque_scale = ("kt", "R", "error_gain_ratio")
 
-    def __init__(self, servo: Servo, model: FrictionModel | None, timestep: float) -> None:
+    def __init__(self, servo: Servo, kp: float, wanted: Wanted, timestep: float) -> None:
         super().__init__(timestep)
         self.servo, self.name, self._groups = servo, servo.actuator, dict[str, Bam]()
-        self.model: str = model or _WITH_LOAD.get(servo.model) or servo.model
-        own = servo.parameters()
-        torque = 0.3 * servo.stall_torque(servo.firmware.voltage)  # what a robot usually asks of it
-        scales = {"one": 1.0, "torque": torque, "per_torque": 1 / torque, "kt": servo.kt, "ohms": servo.R}
-        scales |= {"inertia": servo.armature or 1e-3 * torque, "amps": min(own["current_limit"], 3 * torque / servo.kt)}
-        axes = default_axes(scales | {"speed": min(own["max_velocity"], 10.0)}) | {"command_delay": _DELAY}
-        self.usually_fitted = ("kt", "R", "armature", "command_delay", *FRICTION_PARAMETERS[self.model])
+        self.model: str = wanted.model or _WITH_LOAD.get(servo.model) or servo.model
+        own, ranges = servo.parameters(), _ranges(servo, kp)
+        self.offered = _terms_on_offer(servo, ranges, kp)
+        """What `auto` may add."""
+        asked = {*wanted.asked, *(other for name in wanted.asked & {*PARAMETERS} for other in PARAMETERS[name].needs)}
+        gains = {PARAMETERS[gain].term for gain, scale in SCALE_OF.items() if asked & {gain, scale}}
+        terms = [term for name, term in self.offered.items() if name in wanted.terms | gains]
+        terms += [scale_term(gain, own[gain], kp) for gain in SCALE_OF if own[gain]]
+        self.assumed = [term.assumed for term in terms if term.assumed]
+        self._settings = {name: value for term in terms for name, value in term.fixed.items()}
+        of_terms = {name: axis for term in terms for name, axis in term.axes.items()}
+
+        self.usually_fitted = ("kt", "R", "armature", "command_delay", *FRICTION_PARAMETERS[self.model], *of_terms)
         self.optional = ("max_velocity",) if math.isfinite(own["max_velocity"]) else ()
-        self.axes = {name: axes[name] for name in (*self.usually_fitted, *FITTED_ON_REQUEST)}
-        self._constants = own | {name: OFF[name] for name in FRICTION if name in OFF}
+        on_request = (
+            name for name in ranges if name in FITTED_ON_REQUEST and (name in asked or name not in BEYOND_BAM)
+        )
+        self.axes = {name: (ranges | of_terms)[name] for name in (*self.usually_fitted, *on_request)}
+        self._constants = own | {
+            name: OFF[name] for name in OFF if name in FRICTION or PARAMETERS[name].term in RIG_TERMS
+        }
+        self._constants |= self._settings | {"logged_voltage": float(wanted.logged_voltage)}
 
     def add(self, joint: str, group: Bam, battery: Battery) -> None:
         own = self.servo.parameters() | ({} if group.delay is None else {"command_delay": group.delay})
@@ -107,8 +136,11 @@ class ServoFamily(Family):
         self._groups[joint], self.voltages[joint] = group, battery.open_circuit(self.servo.firmware.voltage).middle
 
     def law(self, joint: str, values: Values) -> dict[str, Any]:
-        settings = {"firmware_kp": self._groups[joint].firmware_kp, "implicit_damping": 0.0}
-        return OFF | self._constants | untie(values) | settings
+        group = self._groups[joint]
+        settings = {"firmware_kp": group.firmware_kp, "implicit_damping": 0.0}
+        return (
+            OFF | self._constants | untie(values) | settings | ({"backlash": group.backlash} if group.backlash else {})
+        )
 
     def config(self, joint: str, values: Values, members: Sequence[Values] = ()) -> ActuatorConfig:
         def spelt(values: Values) -> dict[str, float]:
@@ -117,12 +149,34 @@ class ServoFamily(Family):
         group, own = self._groups[joint], spelt(values)
         ensemble = [{name: value for name, value in spelt(each).items() if value != own.get(name)} for each in members]
         firmware = self.servo.firmware.replace(voltage=self.voltages[joint], kp=group.firmware_kp)
-        unused = dict.fromkeys(FRICTION - {*FRICTION_PARAMETERS[self.model]})
-        servo = self.servo.replace(**unused | own, model=self.model, q_offset=0.0, firmware=firmware, ensemble=ensemble)
+        unused = dict.fromkeys(FRICTION - {*FRICTION_PARAMETERS[self.model]} | {*names_of(RIG_TERMS)})
+        fields = unused | {"q_offset": 0.0} | self._settings | own
+        servo = self.servo.replace(**fields, model=self.model, firmware=firmware, ensemble=ensemble)
         return group.replace(joints=[joint], servo=servo.replace(fit=None), model=None, delay=None)
 
     def unit(self, name: str) -> str:
         return PARAMETERS[name].unit
+
+
+def _ranges(servo: Servo, kp: float) -> dict[str, Axis]:
+    """Backlash is a joint of the model, so a robot's fit keeps the servo's own."""
+    own, voltage = servo.parameters(), servo.firmware.voltage
+    torque = 0.3 * servo.stall_torque(voltage)  # what a robot usually asks of it
+    scales = {"one": 1.0, "torque": torque, "per_torque": 1 / torque, "kt": servo.kt, "ohms": servo.R}
+    scales |= {"inertia": servo.armature or 1e-3 * torque, "amps": min(own["current_limit"], 3 * torque / servo.kt)}
+    scales |= {"speed": min(own["max_velocity"], 10.0), "volts": voltage, "gain": kp, "heat": 10 * servo.R / voltage**2}
+    axes = default_axes(scales) | {"command_delay": _DELAY}
+    return {name: axis for name, axis in axes.items() if PARAMETERS[name].term not in (*RIG_TERMS, "backlash")}
+
+
+def _terms_on_offer(servo: Servo, ranges: Mapping[str, Axis], kp: float) -> dict[str, Term]:
+    """Those that the servo lacks. At one gain an offset on it is only another stiffness."""
+    settled = [name for name in BEYOND_BAM if getattr(servo, name) is not None] + ["gain_offset"]
+    terms = searched_terms(ranges, settled + ["max_velocity"] * math.isfinite(servo.parameters()["max_velocity"]))
+    for gain, scale in SCALE_OF.items():
+        if gain not in settled:
+            terms[PARAMETERS[gain].term] = unstated_term(gain, table_of(servo), kp, getattr(servo, scale))
+    return terms
 
 
 class PDFamily(Family):
@@ -169,7 +223,7 @@ class PDFamily(Family):
         return "N·m/rad" if name == "kp" else PARAMETERS[self._IN_LAW.get(name, name)].unit
 
 
-def find_families(setup: SimConfig, model: mujoco.MjModel, friction: FrictionModel | None = None) -> list[Family]:
+def find_families(setup: SimConfig, model: mujoco.MjModel, wanted: Wanted) -> list[Family]:
     """Servos are alike if their parameters are. PD drives are if their gains and the terms of their joints are."""
     timestep, joints = setup.timestep or model.opt.timestep, {joint.name: joint for joint in read_joints(model)}
     implicit = setup.integrator != "euler" if setup.integrator else is_implicit(model)
@@ -177,10 +231,11 @@ def find_families(setup: SimConfig, model: mujoco.MjModel, friction: FrictionMod
     for group in setup.groups:
         for name in group.joints or ():
             if isinstance(group, Bam):
-                servo = load_servo(group.servo, group.model).replace(ensemble=(), fit=None)
+                servo, kp = group.load()
+                servo = servo.replace(ensemble=(), fit=None)
                 key: Any = servo.model_dump_json()
                 if key not in families:
-                    families[key] = ServoFamily(servo, friction, timestep)
+                    families[key] = ServoFamily(servo, kp, wanted, timestep)
                 families[key].add(name, group, setup.battery or Battery())
             elif isinstance(group, PD):
                 joint = group.override(joints[name])

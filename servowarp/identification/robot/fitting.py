@@ -6,21 +6,28 @@ from typing import Any
 
 import numpy as np
 
+from servowarp.actuators.builtin.bam import Bam
 from servowarp.errors import ServowarpError
 from servowarp.identification.playback import Obstacles
 from servowarp.identification.robot import native, search
+from servowarp.identification.robot.auto import Chosen, choose_terms
 from servowarp.identification.robot.collisions import count_obstacles
 from servowarp.identification.robot.config import RobotFitConfig
 from servowarp.identification.robot.episodes import Episodes
+from servowarp.identification.robot.families import ServoFamily
 from servowarp.identification.robot.findings import Findings
 from servowarp.identification.robot.overlays import by_episode, overlays
-from servowarp.identification.robot.preparation import prepare_fit
+from servowarp.identification.robot.preparation import Prepared, prepare_fit
 from servowarp.identification.robot.scoring import Baselines, Motion, Scorer, simulate
 from servowarp.identification.robot.space import RobotSpace
 from servowarp.identification.robot.start import chosen_setup
+from servowarp.identification.robot.supply import fit_battery
+from servowarp.identification.search.descent import descend
 from servowarp.identification.search.problem import Problem
-from servowarp.progress import Progress, silent
+from servowarp.identification.terms import further_terms
+from servowarp.progress import Progress, portion, silent
 from servowarp.results import RobotFitResult, library_versions
+from servowarp.servos.cautions import cautions
 from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
 
@@ -47,30 +54,42 @@ def fit_episodes(
         history.append({"stage": stage, "wall_s": time.perf_counter() - started, "fast_mae_rad": problem.error(point)})
 
     progress("shared parameters", 0.1)
-    problem = Problem(RobotSpace.keeping(prepared.unknowns), prepared.fast)
+    problem = Problem(prepared.space_of(None), prepared.fast)
     point = search.fit_shared(problem, config.seed)
     note(problem, point, "shared")
-    progress("each joint's own, zeros and masses", 0.2)
+    is_auto, chosen = config.model in (None, "auto"), None
+    if is_auto and (chosen := choose_terms(problem, point, prepared.space_of, config, portion(progress, "", 1, 5))):
+        problem = Problem(prepared.space_of(chosen.choice), prepared.fast)
+        point, _ = descend(problem, problem.space.placed(chosen.values), tolerance=0.002, stalls=2)
+        note(problem, point, "terms")
+    progress("each joint's own, zeros and masses", 0.4)
     problem, point = search.fit_options(problem, point, partial(note, stage="options"))
-    progress("polishing in Sim", 0.35)
-    problem, point = search.polish(problem, prepared.exact, point)
-    if search.disagreement(problem, prepared.fast, point):  # the options were chosen on the wrong residuals
+    servos = [family for family in problem.space.unknowns.families if isinstance(family, ServoFamily)]
+    assumed = list(dict.fromkeys([*prepared.assumed, *(text for family in servos for text in family.assumed)]))
+    if prepared.has_sag:
+        start = _with_battery(prepared, problem.space, point, assumed)
+    progress("polishing in Sim", 0.45)
+    exact = prepared.exact(start, problem.space, point)
+    problem, point = search.polish(problem, exact, point)
+    if distance := search.disagreement(problem, prepared.fast, point):  # options were chosen on the wrong residuals
         problem, point = search.fit_options(problem, point, partial(note, stage="options"))
-        problem, point = search.polish(problem, prepared.exact, point)
+        problem, point = search.polish(problem, exact, point)
+        distance = search.disagreement(problem, prepared.fast, point)
     note(problem, point, "polished")
-    found = Findings(problem, point, search.disagreement(problem, prepared.fast, point))
-    found.resample(config.ensemble, config.seed, lambda what, done: progress(what, 0.5 + 0.3 * done))
+    found = Findings(problem, point, distance)
+    found.resample(config.ensemble, config.seed, lambda what, done: progress(what, 0.55 + 0.25 * done))
 
     progress("scoring in Sim", 0.8)
     space, logs, parts = problem.space, episodes.logs, {"train_": ~held, "holdout_": held}
     setup = space.setup(start, point, found.members).replace(**space.corrections(start, point))
+    assumed += _cautions(setup)
     scorer, motion = Scorer(episodes), simulate(setup, logs, obstacles, gains)
     robot = scorer.errors(motion, parts)
     for name, own in robot["joints"].items():
         own |= {"moves": scorer.moves[episodes.joints.index(name)]} | found.of_joint(name)
     progress("baselines", 0.85)
     baselines = Baselines(scorer, ~held, start, obstacles, gains)
-    baselines.set_unfitted(start)
+    baselines.set_unfitted(prepared.start)
     progress("native actuators", 0.92)
     exported, native_motion = _native(setup, problem, point, episodes, obstacles)
 
@@ -84,10 +103,11 @@ def fit_episodes(
         resolved.model_dump(mode="json", include=resolved.model_fields_set),
         {
             "robot": robot | {"baselines": baselines.errors(parts)},
+            **({"auto": _describe_auto(chosen, setup, robot)} if is_auto and servos else {}),
             "native": exported | scorer.errors(native_motion, parts),
             "setup": setup.model_dump(mode="json", exclude_none=True),
             "about": about | {"servowarp": library_versions()["servowarp"]},
-            **found.describe(prepared.assumed, has_several_gains=gains is not None),
+            **found.describe(assumed, has_several_gains=gains is not None),
             "log": described,
             "obstacles": obstacles.model_dump() | count_obstacles(setup, logs),
             "episodes": by_episode(scorer, motion, held),
@@ -97,6 +117,31 @@ def fit_episodes(
             "history": history,
         },
     )
+
+
+def _with_battery(prepared: Prepared, space: RobotSpace, point: np.ndarray, assumed: list[str]) -> SimConfig:
+    start = prepared.start
+    setup = space.setup(start, point).replace(**space.corrections(start, point))
+    battery = fit_battery(setup, prepared.fast.logs, prepared.obstacles, prepared.fitted_gains)
+    if battery is None:
+        assumed.append("the logged voltage does not follow the servos' load, so the battery has no sag")
+        return start
+    assumed.append(
+        f"the battery was fitted to the logged voltage: {battery.voltage:.3g} V behind {battery.resistance:.2g} Ω"
+    )
+    return start.replace(battery=battery)
+
+
+def _cautions(setup: SimConfig) -> list[str]:
+    servos = [group.load()[0] for group in setup.groups if isinstance(group, Bam)]
+    return list(dict.fromkeys(text for servo in servos for text in cautions(servo, *[servo.firmware.voltage] * 2)))
+
+
+def _describe_auto(chosen: Chosen | None, setup: SimConfig, errors: dict[str, Any]) -> dict[str, Any]:
+    servos = [group.load()[0] for group in setup.groups if isinstance(group, Bam)]
+    terms = set(chosen.choice.terms if chosen else ()).union(*map(further_terms, servos))
+    described = {"model": servos[0].model, "terms": sorted(terms)} | (chosen.described if chosen else {})
+    return {key: errors[key] for key in ("train_mae_rad", "holdout_mae_rad")} | described
 
 
 def _native(

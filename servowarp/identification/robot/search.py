@@ -23,12 +23,16 @@ _MOST_POLISHES = 4
 _WORTH_POLISHING = 0.01  # the share of the error that a round in Sim must gain to earn another
 
 
+def few_episodes(scored: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Enough that each joint is scored in `count` of them."""
+    order = random.permutation(len(scored))
+    return np.sort(order[(scored[order] & (np.cumsum(scored[order], axis=0) <= count)).any(axis=1)])
+
+
 def fit_shared(problem: RobotProblem, seed: int) -> np.ndarray:
     """From the start and from the best of some draws on a few episodes; then on all."""
     space, random, scored = problem.space, np.random.default_rng(seed), problem.rollout.scored
-    order = random.permutation(len(scored))
-    few = order[(scored[order] & (np.cumsum(scored[order], axis=0) <= _SCOUT_TRACKS)).any(axis=1)]
-    scout, draws = problem.on_logs(np.sort(few)), space.draw(random, _DRAWS)
+    scout, draws = problem.on_logs(few_episodes(scored, _SCOUT_TRACKS, random)), space.draw(random, _DRAWS)
     starts = [space.nearest(space.resting), *draws[np.argsort(scout.errors(draws))[:_STARTS]]]
     found = [descend(scout, start, tolerance=0.005, stalls=3) for start in starts]
     # Of fits that are as good, the one from the start: it has moved least along what the logs cannot see.

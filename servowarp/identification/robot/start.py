@@ -13,6 +13,7 @@ from servowarp.actuators.builtin.pd import PD
 from servowarp.actuators.mjcf.joints import Joint, match_names, read_joints
 from servowarp.errors import ServowarpError
 from servowarp.identification.robot.config import RobotFitConfig
+from servowarp.identification.robot.firmware import pd_as_run, servo_as_run
 from servowarp.logs import Log
 from servowarp.ranges import as_range
 from servowarp.servos.catalogue import bundled_servos, load_servo
@@ -37,22 +38,24 @@ def chosen_setup(config: RobotFitConfig) -> SimConfig:
     has_servos, has_drives = (any(isinstance(group, kind) for group in setup.groups) for kind in (Bam, PD))
     if not (has_servos or has_drives):
         raise ServowarpError("only `bam` and `pd` actuators can be fitted, and there are none")
-    if config.kp and has_servos and has_drives:
-        raise ServowarpError("--kp has one unit for a servo and another for a PD; give each group its own gain")
-    if config.kd is not None and not has_drives:
-        raise ServowarpError("--kd is a PD's damping. The servo's law has no D term, and fits the damping that it sees")
-    if (config.voltage or config.model) and not has_servos:
+    if (config.kp or config.kd is not None) and has_servos and has_drives:
+        option = "--kp" if config.kp else "--kd"
+        raise ServowarpError(f"{option} has one unit for a servo and another for a PD; give each group its own gain")
+    if (config.voltage or config.model not in (None, "auto")) and not has_servos:
         raise ServowarpError("--voltage and --model are a servo's, and a PD has neither")
+    if (config.ki or config.preset or config.registers) and not has_servos:
+        raise ServowarpError("--ki, --preset and --register set a servo's firmware, and a PD has none")
     return setup
 
 
 def starting_setup(config: RobotFitConfig, scene: Scene, logs: Sequence[Log]) -> tuple[SimConfig, list[str]]:
     """The setup, and what was assumed in it."""
-    setup, assumed = chosen_setup(config), []
+    setup, assumed = chosen_setup(config), list[str]()
     joints, stated_gains = read_joints(scene.model), Counter(log.kp for log in logs if log.kp)
     groups, from_preset = [], isinstance(config.sim_config().actuator, str) and config.robot in BUNDLED_ROBOTS
     for group in setup.groups:
         if isinstance(group, Bam):
+            group = servo_as_run(group, config, logs, assumed)
             kp = config.kp or group.firmware_kp or next(iter(dict(stated_gains.most_common())), None)
             group = group.replace(firmware_kp=kp)
             if kp is None:
@@ -63,8 +66,8 @@ def starting_setup(config: RobotFitConfig, scene: Scene, logs: Sequence[Log]) ->
             group = group.replace(firmware_kp=kp * as_range(group.gain_scale).middle, gain_scale=1.0)
             group = group.replace(friction_scale=1.0, ensemble=None, ensemble_per_joint=False, stiff_friction=True)
         elif isinstance(group, PD):
-            group = group.replace(kp=config.kp or group.kp, kv=group.kv if config.kd is None else config.kd)
-            group = group.replace(gain_scale=1.0)
+            own = [joint for joint in joints if joint.name in _names(group, joints)]
+            group = pd_as_run(group, own, config, logs, assumed).replace(gain_scale=1.0)
         delay = config.delay if config.delay is not None else group.delay and as_range(group.delay).middle
         groups.append(group.replace(joints=_names(group, joints), delay=delay, armature_scale=1.0))
 
@@ -97,7 +100,9 @@ def _names(group: ActuatorConfig, joints: Sequence[Joint]) -> list[str]:
 
 def _battery(config: RobotFitConfig, setup: SimConfig, logs: Sequence[Log], assumed: list[str]) -> Battery:
     battery, stated = setup.battery or Battery(), [log.supply for log in logs if log.supply]
-    voltage = config.voltage or (battery.voltage and as_range(battery.voltage).middle)
+    voltage = config.voltage or ((battery.voltage or battery.curve) and battery.open_circuit(0.0).middle)
+    if battery.capacity or battery.cutoff_voltage:
+        assumed.append("the battery's discharge and cut-off are not fitted and not saved")
     if not voltage and stated:
         voltage = float(np.median(stated))
         if max(stated) > 1.05 * min(stated):
@@ -110,7 +115,7 @@ def _battery(config: RobotFitConfig, setup: SimConfig, logs: Sequence[Log], assu
         assumed.append(f"the supply is unknown, so the servo's usual {listed} V was assumed; see --voltage")
         voltage = usual.pop() if len(usual) == 1 else None
     sag = {name: as_range(getattr(battery, name)).middle for name in ("drop_gain", "resistance")}
-    return battery.replace(voltage=voltage, **sag)
+    return battery.held_at(voltage or None).replace(**sag)
 
 
 def _draws(setup: SimConfig) -> bool:

@@ -53,7 +53,9 @@ def loose_step(
     to_stop = -rate * (2.0 * play_velocity + rate * depth) - (across * torque + of_play * on.load)
     stopping = STOP_IMPEDANCE / of_play
 
-    friction = clip((to_stick - across * stopping * to_stop) / (sticking - across * stopping * across), -on.budget, on.budget)
+    friction = clip(
+        (to_stick - across * stopping * to_stop) / (sticking - across * stopping * across), -on.budget, on.budget
+    )
     stop = stopping * (to_stop - across * friction)
     is_pushing = gap > 0.0 and stop * depth < 0.0
     friction = wp.where(is_pushing, friction, clip(to_stick / sticking, -on.budget, on.budget))

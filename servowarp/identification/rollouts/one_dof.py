@@ -22,7 +22,16 @@ from servowarp.servos.parameters import BEYOND_BAM, CORE_TERMS, PARAMETERS, name
 
 MAX_STEPS = 20_000_000  # of the logs, whatever their joints
 STEPS_PER_THREAD = 3000  # of 16 candidates: less is not worth waking a thread for
-_STATE: tuple[str, ...] = ("position", "velocity", "play", "play_velocity", "external", "supply_current", "blend", "lateness")
+_STATE: tuple[str, ...] = (
+    "position",
+    "velocity",
+    "play",
+    "play_velocity",
+    "external",
+    "supply_current",
+    "blend",
+    "lateness",
+)
 _STATE += ("older_target", "bias", "coupling", "inertia")
 _SLOW = {"acceleration_limit", "encoder", "heat", "overload", "pwm_slope", "integral", "acceleration_feedforward"}
 _TIERS = ({PARAMETERS[name].term for name in BEYOND_BAM} - CORE_TERMS - _SLOW - {"backlash"}, _SLOW, {"backlash"})

@@ -237,7 +237,9 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
         write_state(on.state, track, lane, state)
         on.position[track, lane] = position + dt * velocity
         on.velocity[track, lane] = velocity
-        on.external[track, lane] = gearbox_load(servo.inertial_load, external, own + friction, servo.armature, acceleration)
+        on.external[track, lane] = gearbox_load(
+            servo.inertial_load, external, own + friction, servo.armature, acceleration
+        )
         on.older_target[track, lane] = newer
         on.next_target[track, lane] = wp.max(command.step + 1 - on.lag[track, lane], command.earliest)
 

@@ -45,7 +45,9 @@ class PendulumRollout(OneDofRollout):
         rows = dict(candidates)
         for name in {name for own in self._settings for name in own}:
             values = candidates[name]
-            rows[name] = np.stack([np.full_like(values, own[name]) if name in own else values for own in self._settings], 1)
+            rows[name] = np.stack(
+                [np.full_like(values, own[name]) if name in own else values for own in self._settings], 1
+            )
         return rows
 
     def _fields(self, candidates: Candidates) -> tuple[str, ...]:

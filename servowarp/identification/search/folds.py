@@ -1,4 +1,4 @@
-"""Which bench logs are left out together in cross-validation."""
+"""Which logs are left out together in cross-validation."""
 
 from collections.abc import Sequence
 
@@ -10,16 +10,16 @@ FOLDS = 3
 _FEW_LOGS = 32
 
 
-def deal_folds(logs: Sequence[Log]) -> np.ndarray:
-    """(folds, logs): true where a log is left out. Each fold has some of every trajectory, gain and load.
+def deal_folds(logs: Sequence[Log], scored: np.ndarray) -> np.ndarray:
+    """(folds, logs): true where a log is left out. Each fold has some of every joint, trajectory, gain and load.
 
     With few logs that is a noisy judge, and a lenient one. So they are dealt a second time, by gain.
     """
     gains = np.unique([log.kp or 0.0 for log in logs], return_inverse=True)[1]
     trajectories = np.unique([log.trajectory for log in logs], return_inverse=True)[1]
-    loads = [log.pendulum.load if log.pendulum else 0.0 for log in logs]
+    loads = np.array([log.pendulum.load if log.pendulum else 0.0 for log in logs])
     # Each trajectory starts one fold on, or with three gains a fold would be a gain.
-    places = np.argsort(np.lexsort([loads, gains, trajectories])) + trajectories * (len(logs) % FOLDS == 0)
+    places = np.argsort(np.lexsort([loads, gains, trajectories, *scored.T])) + trajectories * (len(logs) % FOLDS == 0)
     deals = [places % FOLDS]
     if len(logs) < _FEW_LOGS and gains.max() >= FOLDS - 1:
         deals.append(gains % FOLDS)

@@ -10,10 +10,18 @@ import numpy as np
 
 from servowarp.errors import ServowarpError, suggest
 from servowarp.identification.rollouts.base import Candidates
-from servowarp.servos.parameters import ALWAYS_FITTED, FITTED_ON_REQUEST, FRICTION_PARAMETERS, PARAMETERS, untie
+from servowarp.servos.parameters import ALWAYS_FITTED, FITTED_ON_REQUEST, FRICTION_PARAMETERS, OFF, PARAMETERS, untie
 from servowarp.servos.servo import Firmware, Servo
 
 _ONLY_FIXED = tuple(name for name, row in PARAMETERS.items() if row.source == "file" and not row.search)
+
+Values = Mapping[str, float]
+"""By the names of axes. A tied parameter also stands under the names of its parts."""
+
+
+def parameter_of(axis: str) -> str:
+    """A robot's axes have an owner in front."""
+    return axis.rpartition(".")[2]
 
 
 @dataclass(frozen=True)
@@ -93,12 +101,28 @@ class Box(ABC):
         values = np.where(self._knees > 0, np.sinh(points) * self._knees, np.exp(points))
         return np.clip(values, self._least, self._most)
 
+    def named(self, point: np.ndarray) -> Values:
+        own = dict(zip(self.free, self.values(point).tolist(), strict=True))
+        return own | {part: value for name, value in own.items() for part in _parts(name)}
+
+    def placed(self, values: Values) -> np.ndarray:
+        """Where the values of another box lie in this one. What they lack is off."""
+        known = (
+            (values.get(_parts(name)[0], OFF.get(parameter_of(name), 0.0)), axis) for name, axis in self.free.items()
+        )
+        return np.array([axis.place(value) for value, axis in known])
+
     def draw(self, random: np.random.Generator, count: int, reach: np.ndarray | float = 1.0) -> np.ndarray:
         """Random starts, with about `reach` times the usual range of each axis."""
         return random.uniform(self._usual_low, self.clip(self._usual_high + np.log(reach)), (count, len(self.free)))
 
     def clip(self, points: np.ndarray) -> np.ndarray:
         return np.clip(points, self.low, self.high)
+
+
+def _parts(axis: str) -> list[str]:
+    row = PARAMETERS.get(parameter_of(axis))
+    return [axis.removesuffix(row.name) + part for part in row.stands_for] if row and row.stands_for else [axis]
 
 
 class Space(Box):

@@ -67,9 +67,10 @@ def test_the_loads_are_mujocos_inverse_dynamics_of_the_corrected_robot(tmp_path,
 def test_on_the_true_motion_one_joint_at_a_time_follows_sim(actuator, integrator):
     logs = record(actuator, 4, integrator=integrator)
     prepared = prepare_fit(*episodes_and_config(logs, actuator=actuator, integrator=integrator, holdout="none"))
-    space = RobotSpace.keeping(prepared.unknowns)
+    space = prepared.space_of(None)
+    in_sim = prepared.exact(prepared.start, space, space.nearest(space.resting))
     candidates = space.candidates(space.nearest(space.resting)[None])
-    fast, exact = prepared.fast.residuals(candidates), prepared.exact.residuals(candidates)
+    fast, exact = prepared.fast.residuals(candidates), in_sim.residuals(candidates)
     assert np.degrees(np.abs(fast - exact).mean()) < 0.05
 
 
@@ -77,7 +78,8 @@ def test_candidates_as_worlds_move_as_sims_that_are_built_from_them():
     logs = record(DRIVE, 2)
     groups = [sw.Bam(servo="sts3215", joints="shoulder"), DRIVE.replace(joints="elbow|wrist")]
     prepared = prepare_fit(*episodes_and_config(logs, actuator=groups, holdout="none"))
-    space, exact = RobotSpace.untied(prepared.unknowns), prepared.exact
+    space = RobotSpace.untied(prepared.space_of(None).unknowns)
+    exact = prepared.exact(prepared.start, space, space.nearest(space.resting))
     points = space.clip(space.nearest(space.resting) + np.random.default_rng(0).normal(0, 0.2, (2, len(space.free))))
     points = np.array([space.with_whole_delays(point, 0.005) for point in points])
     for point, found in zip(points, exact.residuals(space.candidates(points)).T, strict=True):

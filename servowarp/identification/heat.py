@@ -1,0 +1,56 @@
+"""A servo's thermal constants, from the temperatures in its logs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import least_squares
+from scipy.signal import lfilter
+
+from servowarp.identification.simulated_bench import play
+from servowarp.law.heat import COPPER
+from servowarp.logs import Log
+from servowarp.servos.servo import Servo
+
+LEAST_RISE = 5.0  # K within one log. Servos report whole degrees
+_STEP = 0.1  # s
+
+
+def heat_runs(logs: Sequence[Log]) -> list[Log]:
+    """The logs with temperatures, if any of them warms enough to show the constants."""
+    measured = [log for log in logs if log.temperature is not None and np.isfinite(log.temperature).sum() >= 10]
+    rises = [np.ptp(np.percentile(_readings(log)[1], [2, 98])) for log in measured]
+    return measured if max(rises, default=0.0) >= LEAST_RISE else []
+
+
+def thermal_constants(servo: Servo, logs: Sequence[Log], timestep: float) -> dict[str, float]:
+    """The current is the logs' own, or else that which this servo draws on them. The air is as the coldest start."""
+    runs = []
+    drawn = play(servo, logs, timestep, lambda sim: sim.readouts.current.numpy().copy())
+    for log, simulated in zip(logs, drawn, strict=True):
+        is_logged = log.current is not None and np.isfinite(log.current).all()
+        current = log.current[:, 0] if log.current is not None and is_logged else simulated
+        clock = np.arange(0, log.time[-1], _STEP)
+        ticks = (log.time / _STEP).astype(int).clip(max=len(clock) - 1)
+        squares = np.bincount(ticks, current**2, len(clock)) / np.bincount(ticks, minlength=len(clock)).clip(1)
+        runs.append((np.interp(clock, *_readings(log)), squares))
+    ambient = min(float(temperatures[0]) for temperatures, _ in runs)
+
+    def residuals(logarithms: np.ndarray) -> np.ndarray:
+        resistance, time = np.exp(logarithms)
+        share, errors = -np.expm1(-_STEP / time), []
+        for temperatures, squares in runs:
+            heating = temperatures - ambient
+            settled = resistance * servo.R * (1 + float(COPPER) * heating) * squares
+            later = lfilter([share], [1, share - 1], settled[:-1], zi=[(1 - share) * heating[0]])[0]
+            errors.append(later - heating[1:])
+        return np.concatenate(errors)
+
+    found = least_squares(residuals, np.log([10.0, 60.0]), bounds=(np.log([1e-3, 0.5]), np.log([1e4, 1e4])))
+    resistance, time = np.exp(found.x).tolist()
+    return {"thermal_resistance": resistance, "thermal_time": time, "ambient_temperature": ambient}
+
+
+def _readings(log: Log) -> tuple[np.ndarray, np.ndarray]:
+    assert log.temperature is not None
+    read = np.isfinite(log.temperature[:, 0])
+    return log.time[read], log.temperature[read, 0]
