@@ -7,7 +7,7 @@ import numpy as np
 from servowarp.logs import Log
 
 FOLDS = 3
-_FEW_LOGS = 32
+MANY_TRACKS = 30
 
 
 def deal_folds(logs: Sequence[Log], scored: np.ndarray) -> np.ndarray:
@@ -21,7 +21,7 @@ def deal_folds(logs: Sequence[Log], scored: np.ndarray) -> np.ndarray:
     # Each trajectory starts one fold on, or with three gains a fold would be a gain.
     places = np.argsort(np.lexsort([loads, gains, trajectories, *scored.T])) + trajectories * (len(logs) % FOLDS == 0)
     deals = [places % FOLDS]
-    if len(logs) < _FEW_LOGS and gains.max() >= FOLDS - 1:
+    if scored.sum() < MANY_TRACKS and gains.max() >= FOLDS - 1:
         deals.append(gains % FOLDS)
     folds = np.array([deal == fold for deal in deals for fold in range(FOLDS)])
     return folds[folds.any(axis=1) & ~folds.all(axis=1)]

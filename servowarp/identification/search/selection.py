@@ -12,7 +12,7 @@ import numpy as np
 
 from servowarp.identification.rollouts.base import Rollout
 from servowarp.identification.search.descent import descend
-from servowarp.identification.search.folds import deal_folds
+from servowarp.identification.search.folds import FOLDS, MANY_TRACKS, deal_folds
 from servowarp.identification.search.ladder import CONTAINS
 from servowarp.identification.search.problem import Problem
 from servowarp.identification.search.space import Box, Values, parameter_of
@@ -26,6 +26,9 @@ _FEW_TRACKS = 12  # these ask for one standard error more: of twenty terms, some
 _PLAIN_GAIN = 0.5  # of the error. It needs no other proof, even if few logs show it
 _RIVAL = 1.6  # a friction model that is this far behind on the fitted logs is not tried on the folds
 _DRAWS = 32  # for each new parameter
+_FELT = 1.5  # times the error
+_RESTARTS = 3
+_SCOUT_STEPS = 45_000  # of one joint, in the logs on which terms and restarts are first tried
 _MOST_ROUNDS = 4
 
 
@@ -78,21 +81,24 @@ class Selection:
         self._rollout, self._random = rollout, np.random.default_rng([seed, 7])
         self._folds = deal_folds(rollout.logs, rollout.scored)
         self._parts = [rollout.select(np.flatnonzero(~held)) for held in self._folds]
+        every = round(rollout.durations.sum() / rollout.timestep / _SCOUT_STEPS)
+        self._scout = rollout.select(np.flatnonzero(self._folds[0])) if every >= FOLDS - 1 else rollout
         self.best = replace(start, without_fold=[start.values] * len(self._folds))
         self._worth: dict[str, Worth] = {}
         self._models: dict[str, float] = {}
 
     def run(self, by_model: Mapping[str, Values], progress: Progress) -> None:
         """`by_model` has the friction models to choose from, each with a fit to start from."""
-        progress("choosing the friction model", 0.0)
-        self._choose_model(self._presumed, by_model, restarts=0)
+        # Terms come first, under a plain model: a rich one can mimic a term so well that it is never found.
+        first = self._fit(replace(self.best.choice, terms=self._presumed), [self.best.values])
+        self.best = self._validated(first, [self.best])
         for count in range(_MOST_ROUNDS):
             before = self.best.choice
-            progress(f"choosing terms: {1000 * self.best.error:.2f} mrad", 1 - 0.8 / 2**count)
+            progress(f"choosing terms: {1000 * self.best.error:.2f} mrad", 1 - 0.9 / 2**count)
             self._add_terms()
             if count and self.best.choice == before:
                 break
-            self._choose_model(self.best.choice.terms, by_model, restarts=2)
+            self._choose_model(by_model)
             self._drop_terms()
             if self.best.choice == before:
                 break
@@ -114,33 +120,43 @@ class Selection:
 
     def _add_terms(self) -> None:
         """The most promising first. A term's promise is worked out again only when it comes to the top."""
-        trials = {term: self._toggling(term) for term in self._offered if term not in self.best.choice.terms}
-        promise = {term: self.best.error - fit.error for term, fit in trials.items()}
+        promise = {term: np.inf for term in self._offered if term not in self.best.choice.terms}
+        scouted: dict[str, Fit] = {}
+        base = self._fit(self.best.choice, [self.best.values], self._scout)
         while promise:
             term = max(promise, key=promise.__getitem__)
-            if promise[term] < LEAST_GAIN * self.best.error:
-                self._worth[term] = Worth(promise.pop(term))
-            elif trials[term].choice != self.best.choice.toggled(term):
-                trials[term] = self._toggling(term)
-                promise[term] = self.best.error - trials[term].error
+            wanted = self.best.choice.toggled(term)
+            if promise[term] < LEAST_GAIN:
+                self._worth[term] = Worth(promise.pop(term) * self.best.error)
+            elif term not in scouted or scouted[term].choice != wanted:
+                scouted[term] = self._fit(wanted, [base.values], self._scout)
+                promise[term] = 1 - scouted[term].error / base.error
             else:
                 del promise[term]
-                fit = self._validated(trials[term], [self.best])
-                self._worth[term] = _worth(fit, self.best)
-                if _pays(self._worth[term], self.best):
-                    self.best = fit
+                if self._try(term, self._fit(wanted, [scouted[term].values])):
+                    base = self._fit(self.best.choice, [self.best.values], self._scout)
 
-    def _choose_model(self, terms: frozenset[str], by_model: Mapping[str, Values], restarts: int) -> None:
+    def _try(self, term: str, fit: Fit) -> bool:
+        self._worth[term] = Worth(self.best.error - fit.error)
+        if fit.error > (1 - LEAST_GAIN) * self.best.error:
+            return False
+        fit = self._validated(fit, [self.best])
+        self._worth[term] = _worth(fit, self.best)
+        if is_kept := _pays(self._worth[term], self.best):
+            self.best = fit
+        return is_kept
+
+    def _choose_model(self, by_model: Mapping[str, Values]) -> None:
         """From the simplest up, with restarts: other terms change how friction is best shared out."""
         trials: dict[str, Fit] = {}
         of_terms = {name: value for name, value in self.best.values.items() if parameter_of(name) in BEYOND_BAM}
         for model, own in by_model.items():
-            simpler = [trials[parent].values for parent in CONTAINS[model] if parent in trials]
-            trials[model] = self._fit(Choice(model, terms), [self.best.values, {**own, **of_terms}, *simpler], 0)
+            choice = replace(self.best.choice, model=model)
+            starts = [self.best.values, *(trials[parent].values for parent in CONTAINS[model] if parent in trials)]
+            scouted = self._fit(choice, [*starts, {**own, **of_terms}], self._scout, _RESTARTS * bool(CONTAINS[model]))
+            trials[model] = self._fit(choice, [*starts, scouted.values])
         least, fits = min(trial.error for trial in trials.values()), list[Fit]()
         for trial in (trial for trial in trials.values() if trial.error < _RIVAL * least):
-            if restarts:
-                trial = self._fit(trial.choice, [trial.values, *(fit.values for fit in fits)], restarts)
             fits.append(self._validated(trial, [self.best, *fits[-1:]], restarts=1))
         self._models = {fit.choice.model: sum(fit.unseen) for fit in fits}
         best = fits[0]
@@ -152,27 +168,31 @@ class Selection:
         """Those that others have made idle. It takes less to stay than to get in, or a close call would come and go."""
         terms = self.best.choice.terms
         for term in [*sorted(terms & self._presumed), *sorted(terms - self._presumed)]:
-            without = self._validated(self._toggling(term), [self.best])
+            without = self._validated(self._fit(self.best.choice.toggled(term), [self.best.values]), [self.best])
             self._worth[term] = worth = _worth(self.best, without)
             is_borne_out = term in self._presumed and worth.fitted > LEAST_GAIN / 2 * self.best.error
             if not (is_borne_out or _pays(worth, without, strictness=0.5)):
                 self.best = without
 
-    def _toggling(self, term: str) -> Fit:
-        return self._fit(self.best.choice.toggled(term), [self.best.values], 0)
-
-    def _fit(self, choice: Choice, starts: Sequence[Values], restarts: int) -> Fit:
+    def _fit(self, choice: Choice, starts: Sequence[Values], rollout: Rollout | None = None, restarts: int = 0) -> Fit:
         space = self._space_of(choice)
-        point, error = self._descend(Problem(space, self._rollout), starts, restarts)
+        point, error = self._descend(Problem(space, rollout or self._rollout), starts, restarts)
         return Fit(choice, space.named(point), error)
 
     def _validated(self, fit: Fit, earlier: Sequence[Fit], restarts: int = 0) -> Fit:
-        """Each fold's fit goes on from its own earlier ones, so that no term is fitted to the logs that judge it."""
-        space, rollout = self._space_of(fit.choice), self._rollout
-        points = [
-            self._descend(Problem(space, part), [each.without_fold[fold] for each in earlier], restarts)[0]
-            for fold, part in enumerate(self._parts)
-        ]
+        """With its error on the folds. A new term is always found afresh without the logs that judge it.
+
+        With few logs so is all else: each fold goes on from its own earlier fits. With many, no one log can have led
+        the fit astray, and a start from it spares the folds' searches their own bad luck.
+        """
+        space, rollout, points = self._space_of(fit.choice), self._rollout, []
+        is_old = {name: name in self.best.values or parameter_of(name) in FRICTION for name in fit.values}
+        for fold, part in enumerate(self._parts):
+            if len(rollout.track_logs) < MANY_TRACKS:
+                starts = [each.without_fold[fold] for each in earlier]
+            else:
+                starts, restarts = [{name: value for name, value in fit.values.items() if is_old[name]}], 0
+            points.append(self._descend(Problem(space, part), starts, restarts)[0])
         integrals = rollout.track_integrals(space.candidates(np.array(points)))
         unseen = np.average(integrals, axis=1, weights=self._folds.T[rollout.track_logs]) / rollout.durations.sum()
         return replace(fit, without_fold=[space.named(point) for point in points], unseen=unseen.tolist())
@@ -181,9 +201,10 @@ class Selection:
         space, names = problem.space, [parameter_of(name) for name in problem.space.free]
         points = np.array([space.placed(start) for start in starts])
         is_new = ~np.isin(list(space.free), list(starts[0])) & ~np.isin(names, list(FRICTION))
-        if is_new.any():  # where it is off, a limit shows no slope
-            points = np.where(is_new, space.draw(self._random, _DRAWS * is_new.sum()), points[0])
-        start = points[problem.errors(points).argmin() if len(points) > 1 else 0]
+        if is_new.any():
+            start = self._scan(problem, points[0], is_new, is_limit=bool((is_new & np.isin(names, LIMITS)).any()))
+        else:
+            start = points[problem.errors(points).argmin() if len(points) > 1 else 0]
         point, error = descend(problem, start, tolerance=0.003, stalls=3, span=0.1)
         for _ in range(restarts):
             points = np.where(np.isin(names, [*FRICTION, *LIMITS]), space.draw(self._random, 16), point)
@@ -191,6 +212,13 @@ class Selection:
             if found_error < error:
                 point, error = found, found_error
         return point, error
+
+    def _scan(self, problem: Problem, point: np.ndarray, axes: np.ndarray, is_limit: bool) -> np.ndarray:
+        """A new term's start. An idle limit shows no slope, so unless it gains at once it starts where it binds."""
+        points = np.where(axes, problem.space.draw(self._random, _DRAWS * axes.sum() - 1), point)
+        without, *errors = problem.errors(np.vstack([point, points]))
+        aim = _FELT * without if is_limit and min(errors) > (1 - LEAST_GAIN) * without else 0.0
+        return points[np.abs(np.subtract(errors, aim)).argmin()]
 
 
 def _worth(richer: Fit, simpler: Fit) -> Worth:
