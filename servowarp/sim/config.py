@@ -64,6 +64,11 @@ class SimConfig(Settings):
     """None keeps the XML's."""
     keyframe: str | None = None
     """The pose after a reset. None takes "home", else the first keyframe; "default" is the model's own pose."""
+    pose: dict[str, Number] = Field(default_factory=dict)
+    """rad by joint name or whole-name pattern, over the keyframe."""
+    set_down: bool | None = None
+    """Start a floating robot just touching its floor. None does so where the start is inside the floor, there is no
+    keyframe, or `pose` is given."""
     zeros: dict[str, Annotated[Number, Field(ge=-math.tau, le=math.tau)]] = Field(default_factory=dict)
     """rad that a joint reads where the MJCF has 0. Its angles, limits and keyframes then count as the robot's do."""
     mass_scale: Positive = 1.0

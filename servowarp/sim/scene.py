@@ -12,6 +12,7 @@ from servowarp.sim import robot
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contacts.feet import floor_geoms
 from servowarp.sim.contacts.soles import surface_points
+from servowarp.sim.start import find_start
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Scene:
         with naming(config.robot):
             model = compile_spec(config.load_spec())
             root = robot.root_body(model, read_joints(model)[0].name)
-            return cls(model, robot.start_state(model, config.keyframe), root)
+            return cls(model, find_start(model, root, config)[0], root)
 
     @property
     def floats(self) -> bool:

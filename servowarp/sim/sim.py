@@ -25,6 +25,7 @@ from servowarp.sim.engines.base import Engine, choose_engine
 from servowarp.sim.parameters import HasParameters
 from servowarp.sim.randomize import Randomizer
 from servowarp.sim.robot import set_integration
+from servowarp.sim.start import find_start
 
 CONTROL_PERIOD = 0.02
 _START_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
@@ -69,7 +70,7 @@ class Sim(HasParameters):
         """The trunk's body id."""
         feet = []
         if config.feet:
-            feet = find_feet(model, robot.start_state(model, config.keyframe), self.root, config.feet.names)
+            feet = find_feet(model, find_start(model, self.root, config)[0], self.root, config.feet.names)
             feet = ensure_sensors(spec, model, feet)
             model = compile_spec(spec)
         refuse_options(model)
@@ -78,8 +79,11 @@ class Sim(HasParameters):
         if self.substeps > MAX_SUBSTEPS:
             raise ServowarpError(f"a control step would pass the limit of {MAX_SUBSTEPS} substeps; raise the timestep")
         self.control_dt = self.substeps * self.timestep
-        self.start = robot.start_state(model, config.keyframe)
+        start, notes = find_start(model, self.root, config)
+        self.start = start
         """The `MjData` that a reset restores."""
+        self.assumptions = notes
+        """A sentence for each thing that was changed or assumed to run this model."""
 
         self.engine = engine = _make_engine(config, model)
         self.device = engine.device

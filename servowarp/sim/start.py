@@ -1,0 +1,125 @@
+"""The state after a reset: a keyframe, the user's pose over it, and a floating robot set down on its floor."""
+
+from collections.abc import Callable, Mapping
+
+import mujoco
+import numpy as np
+
+from servowarp.actuators.mjcf.backlash import is_play
+from servowarp.actuators.mjcf.joints import match_names
+from servowarp.errors import ServowarpError
+from servowarp.files import naming
+from servowarp.sim import robot
+from servowarp.sim.config import SimConfig
+
+_SCALAR = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
+_PAST_LIMIT = 0.1  # rad; a pose that is further out is a mistake, such as degrees
+_RESTING_DEPTH = 0.01  # of the robot's size: a keyframe that was saved at rest sinks into soft contacts
+_SEARCH_STEP, _SEARCH_STEPS = 0.02, 2000  # the step is a share of the robot's size
+_TOUCHING = 1e-4  # m
+
+
+def find_start(model: mujoco.MjModel, root: int, config: SimConfig) -> tuple[mujoco.MjData, list[str]]:
+    """The start with its kinematics, and a sentence for each thing that was changed or assumed."""
+    data = robot.start_state(model, config.keyframe)
+    has_keyframe = robot.find_keyframe(model, config.keyframe) is not None
+    with naming("pose"):
+        posed = _set_pose(model, data, config.pose)
+    notes = []
+    if robot.free_joint(model, root) is not None:
+        if not has_keyframe:
+            notes += _enter_limits(model, data, root, posed)
+            if not posed and config.keyframe is None:
+                notes.insert(0, "The model has no keyframe, so the robot starts in its default pose; set `pose`.")
+        if config.set_down is not False:
+            notes += _set_down(model, data, root, always=bool(config.set_down or posed or not has_keyframe))
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    return data, notes
+
+
+def robot_size(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> float:
+    """m across a ball that holds the robot."""
+    geoms = np.flatnonzero(model.body_rootid[model.geom_bodyid] == root)
+    points = np.concatenate([data.geom_xpos[geoms], data.xipos[model.body_rootid == root]])
+    radii = np.pad(model.geom_rbound[geoms], (0, len(points) - len(geoms)))
+    middle = (points.min(axis=0) + points.max(axis=0)) / 2
+    return max(2 * float((np.linalg.norm(points - middle, axis=1) + radii).max()), 0.01)
+
+
+def _set_pose(model: mujoco.MjModel, data: mujoco.MjData, pose: Mapping[str, float]) -> set[int]:
+    """Gives the joints that it set. A name goes over a pattern, and a later pattern over an earlier one."""
+    names = [model.joint(joint).name if model.jnt_type[joint] in _SCALAR else "" for joint in range(model.njnt)]
+    names = ["" if is_play(name, names) else name for name in names]
+    angles: dict[int, float] = {}
+    for pattern in sorted(pose, key=lambda pattern: pattern in names):
+        angles |= dict.fromkeys(match_names([pattern], names, "hinge or slide joint"), pose[pattern])
+    for joint, angle in angles.items():
+        low, high = model.jnt_range[joint]
+        if model.jnt_limited[joint] and not low - _PAST_LIMIT <= angle <= high + _PAST_LIMIT:
+            raise ServowarpError(
+                f"{angle:g} is outside the range of joint {names[joint]!r}, {low:.3g} to {high:.3g}; give it in rad"
+            )
+        data.qpos[model.jnt_qposadr[joint]] = angle
+    for tie in np.flatnonzero((model.eq_type == int(mujoco.mjtEq.mjEQ_JOINT)) & model.eq_active0):
+        first, second = model.eq_obj1id[tie], model.eq_obj2id[tie]
+        if second < 0 or (first in angles) == (second in angles):
+            continue
+        at, terms = model.jnt_qposadr[[first, second]], model.eq_data[tie, :5]
+        moved = data.qpos[at] - model.qpos0[at]
+        if second in angles:
+            data.qpos[at[0]] = model.qpos0[at[0]] + np.polyval(terms[::-1], moved[1])
+        elif terms[1] and not terms[2:].any():
+            data.qpos[at[1]] = model.qpos0[at[1]] + (moved[0] - terms[0]) / terms[1]
+    return set(angles)
+
+
+def _enter_limits(model: mujoco.MjModel, data: mujoco.MjData, root: int, posed: set[int]) -> list[str]:
+    """A quadruped's knees often cannot reach the model's default pose."""
+    moved = []
+    for joint in np.flatnonzero(model.jnt_limited & np.isin(model.jnt_type, _SCALAR)):
+        at = model.jnt_qposadr[joint]
+        inside = np.clip(data.qpos[at], *model.jnt_range[joint])
+        if inside != data.qpos[at] and joint not in posed and model.body_rootid[model.jnt_bodyid[joint]] == root:
+            data.qpos[at] = inside
+            moved.append(model.joint(joint).name or f"joint {joint}")
+    return [f"The default pose is outside the limits of {', '.join(moved)}, so they start at the limit."] * bool(moved)
+
+
+def _set_down(model: mujoco.MjModel, data: mujoco.MjData, root: int, *, always: bool) -> list[str]:
+    height = model.jnt_qposadr[model.body_jntadr[root]] + 2
+    size, trial = robot_size(model, data, root), mujoco.MjData(model)
+    trial.qpos, trial.mocap_pos, trial.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
+    is_robot = model.body_rootid[model.geom_bodyid] == root
+    is_floor = model.body_weldid[model.geom_bodyid] == 0
+
+    def is_inside(lift: float) -> bool:
+        trial.qpos[height] = data.qpos[height] + lift
+        mujoco.mj_kinematics(model, trial)
+        mujoco.mj_flex(model, trial)
+        mujoco.mj_collision(model, trial)
+        pairs = trial.contact.geom[(trial.contact.dist < 0) & (trial.contact.geom >= 0).all(axis=1)]
+        return bool((is_robot[pairs] & is_floor[pairs[:, ::-1]]).any())
+
+    if not is_floor.any() or not (always or is_inside(_RESTING_DEPTH * size)):
+        return []
+    lift = _first_touch(is_inside, _SEARCH_STEP * size)
+    if lift is None or abs(lift) < _TOUCHING:
+        return []
+    data.qpos[height] += lift
+    where, way = ("inside", "raised") if lift > 0 else ("above", "lowered")
+    return [f"The robot would start {where} its floor, so it is {way} by {1000 * abs(lift):.1f} mm to stand on it."]
+
+
+def _first_touch(is_inside: Callable[[float], bool], step: float) -> float | None:
+    """The nearest lift at which the robot just clears the floor. None where there is no floor under it."""
+    starts_inside = is_inside(0.0)
+    step = step if starts_inside else -step
+    crossed = next((n * step for n in range(1, _SEARCH_STEPS) if is_inside(n * step) != starts_inside), None)
+    if crossed is None:
+        return None
+    inside, clear = sorted([crossed - step, crossed])
+    for _ in range(20):
+        middle = (inside + clear) / 2
+        inside, clear = (middle, clear) if is_inside(middle) else (inside, middle)
+    return clear
