@@ -21,6 +21,10 @@ def export(
     load: Annotated[float | None, Option(help="The most N·m on the joint. [default: 30% of stall]")] = None,
     timestep: Annotated[float | None, Option(help="Of the model that will use it, s. [default: 0.002]")] = None,
     native: Annotated[str | None, Option(help="closest, position or dcmotor. [default: closest]")] = None,
+    name: Annotated[str | None, Option(help="Of the default class. [default: servowarp_SERVO]")] = None,
+    stateful: Annotated[
+        bool | None, Option(help="Keep the delay and the speed limit, which jerk a joint that does not start at 0.")
+    ] = None,
     config: Annotated[Path | None, Option(help="An export's result.json to repeat.")] = None,
     out: Annotated[
         Path | None, Option(help="A servo's folder, or a policy's file. [default: runs/export, or policy.onnx]")
@@ -30,7 +34,7 @@ def export(
 ) -> None:
     """Write a servo as the closest native MuJoCo actuator, with its error. Or write a trained policy as ONNX."""
     options = given(servo=servo, model=model, kp=kp, voltage=voltage, load=load, timestep=timestep, native=native)
-    options |= tuning
+    options |= given(name=name, stateful=stateful) | tuning
     if checkpoint is None:
         _export_servo(options, config, out or Path("runs/export"))
     elif options or config or not checkpoint.exists():

@@ -43,6 +43,10 @@ class ExportOptions(Settings):
     ki: NonNegative | None = None
     preset: str | None = None
     registers: dict[str, Setting] = Field(default_factory=dict)
+    name: Annotated[str, Field(pattern=r"^\w+$")] | None = None
+    """Of the default class. None puts "servowarp_" before the servo's, which many models use for their own."""
+    stateful: bool = False
+    """Keep the delay and the speed limit, which make a joint jerk unless it starts at 0."""
 
 
 def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> ExportResult:
@@ -66,13 +70,14 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
         for seed, shares in enumerate((_FIT_LOADS, _TEST_LOADS))
     )
     fit_truth, test_truth = fit_set.full(config, voltage), test_set.full(config, voltage)
-    natives = {kind: Native(kind, loaded, kp, voltage, given.timestep) for kind in kinds}
+    natives = {kind: Native(kind, loaded, kp, voltage, given.timestep, given.stateful) for kind in kinds}
     candidates = {
         kind: _fit_and_test(native, fit_set, fit_truth, test_set, test_truth) for kind, native in natives.items()
     }
     kind = min(kinds, key=lambda k: candidates[k]["fit_mae_rad"] * (_DCMOTOR_ERROR_RATIO if k == "position" else 1))
 
-    best, name = candidates[kind], re.sub(r"\W+", "_", loaded.actuator)
+    best, servo_name = candidates[kind], re.sub(r"\W+", "_", loaded.actuator)
+    name, limits = given.name or f"servowarp_{servo_name}", natives[kind].limits()
     positions = test_set.native(natives[kind].mjcf(best["figures"], "servo"), kind)
     left_out = natives[kind].left_out()
     lacks = f"     It leaves out the servo's {', '.join(left_out).replace('_', ' ')}.\n" if left_out else ""
@@ -80,10 +85,11 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
         f", {term} {gain:g}" for term, gain in (("D", loaded.firmware_kd), ("I", loaded.firmware_ki)) if gain
     )
     mjcf = (
-        f"<!-- {name} {loaded.model} at firmware gain {kp:g}{gains} and {voltage:g} V, for implicitfast at "
+        f"<!-- {servo_name} {loaded.model} at firmware gain {kp:g}{gains} and {voltage:g} V, for implicitfast at "
         f"{given.timestep:g} s and loads up to {load:.3g} Nm.\n"
         f"     Mean error against servowarp's full model: {np.degrees(best['mae_rad']):.2f} degrees, "
         f"in MuJoCo {mujoco.__version__}.\n{lacks}"
+        f"     {limits}\n"
         f'     Include this, then write <joint class="{name}" .../> and <{kind} class="{name}" joint="..."/>. -->\n'
         f"<mujoco>\n  {natives[kind].mjcf(best['figures'], name)}\n</mujoco>\n"
     )
@@ -93,7 +99,7 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
     return ExportResult(
         "export",
         record | {"servo": loaded.model_dump(mode="json", exclude_none=True)},
-        results | {"left_out": left_out} | _curves(test_set, test_truth, positions),
+        results | {"left_out": left_out, "runs_in": limits} | _curves(test_set, test_truth, positions),
     )
 
 

@@ -27,6 +27,8 @@ class Native:
     kp: float
     voltage: float
     timestep: float
+    stateful: bool = False
+    """Keep the delay and the speed limit. MuJoCo starts both from a target of 0, so a joint elsewhere jerks."""
 
     def derived(self) -> dict[str, float]:
         """The parameters that follow from the law at no load."""
@@ -55,9 +57,27 @@ class Native:
         terms = set(terms_in_use(own) - _KEPT)
         if self.kind == "dcmotor" or not own["firmware_ki"]:
             terms.discard("integral")
-        if self.kind == "position" and math.isfinite(own["max_velocity"]):
+        if (self.kind == "position" or not self.stateful) and math.isfinite(own["max_velocity"]):
             terms.add("speed_limit")
+        if not self.stateful and whole_steps(self.servo.command_delay, self.timestep):
+            terms.add("delay")
         return sorted(terms)
+
+    def limits(self) -> str:
+        """Where it runs, and how it starts."""
+        has_delay = self.stateful and whole_steps(self.servo.command_delay, self.timestep)
+        has_slew = self.stateful and self.kind == "dcmotor" and math.isfinite(self.servo.parameters()["max_velocity"])
+        if self.kind == "dcmotor":
+            where = (
+                f"It runs in C MuJoCo {mujoco.__version__}, and not in MJX, for which a position actuator is needed."
+            )
+        elif has_delay:
+            where = "It runs in C MuJoCo. Its delay may be refused or ignored by MJX and MuJoCo Warp."
+        else:
+            where = "It runs in C MuJoCo, MuJoCo Warp and MJX."
+        return where + " Its memory of the target starts at 0, so a joint that starts elsewhere jerks." * bool(
+            has_delay or has_slew
+        )
 
     def mjcf(self, parameters: dict[str, float], name: str) -> str:
         """A `<default>` element that holds the class `name`."""
@@ -66,7 +86,7 @@ class Native:
         joint = {key: [parameters[key]] for key in ("armature", "damping", "frictionloss")}
         joint |= {"solreffriction": list(stiff.solref_friction), "solimpfriction": list(stiff.solimp_friction)}
         actuator = self._position(parameters) if self.kind == "position" else self._dcmotor(parameters)
-        if lag := whole_steps(self.servo.command_delay, self.timestep):
+        if self.stateful and (lag := whole_steps(self.servo.command_delay, self.timestep)):
             actuator |= {"delay": [lag * self.timestep], "nsample": [lag + 1]}
 
         root = ElementTree.Element("default")
@@ -96,7 +116,7 @@ class Native:
             "motorconst": [servo.kt, servo.kt],
             "resistance": [servo.R],
             "saturation": [0, current if math.isfinite(current) else 0, 0],
-            "controller": [*gains, slew if math.isfinite(slew) else 0, most_integral, most_voltage],
+            "controller": [*gains, slew if self.stateful and math.isfinite(slew) else 0, most_integral, most_voltage],
         }
 
 

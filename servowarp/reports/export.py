@@ -29,8 +29,8 @@ def publish_export(result: Result, out: Path) -> None:
             f"{found['class']} {config['model']} at firmware gain {config['kp']:g} and {config['voltage']:g} V, as "
             f"MuJoCo's own {found['native']} actuator, in actuator.xml. It has one dry friction for all loads and "
             "speeds, and no battery."
-            + f" It also leaves out the servo's {left_out}: the errors below include that."
-            * bool(left_out)
+            + f" It also leaves out the servo's {left_out}: the errors below include that." * bool(left_out)
+            + f" {found.get('runs_in', '')}".rstrip()
         ),
         Table(
             "Mean absolute error against the full model, °",
