@@ -40,6 +40,28 @@ def chain(folder, actuators=None, tail=""):
     )
 
 
+def quadruped(folder, *, height=0, floor='type="plane" size="0 0 1"', actuator='position kp="8"', option="", tail=""):
+    """Collision shapes only, and knees that cannot be straight. Its joints are `fl_hip`, `fl_knee` and so on."""
+    places = {"fl": "0.08 0.05", "fr": "0.08 -0.05", "hl": "-0.08 0.05", "hr": "-0.08 -0.05"}
+    legs = "".join(
+        f"""<body pos="{place} 0"><joint name="{leg}_hip"/><geom fromto="0 0 0 0 0 -0.08"/>
+        <body name="{leg}_shin" pos="0 0 -0.08"><joint name="{leg}_knee" range="-2.5 -0.3"/>
+        <geom fromto="0 0 0 0 0 -0.07"/><geom name="{leg}_foot" type="sphere" size="0.01" pos="0 0 -0.08"/>
+        </body></body>"""
+        for leg, place in places.items()
+    )
+    motors = "".join(f'<{actuator} joint="{leg}_{joint}"/>' for leg in places for joint in ("hip", "knee"))
+    return write(
+        folder,
+        f"""<mujoco><compiler angle="radian"/><option timestep="0.004" integrator="implicitfast" {option}/>
+        <default><joint axis="0 1 0" armature="0.002" damping="0.1"/>
+          <geom type="capsule" size="0.007" mass="0.02" group="3"/></default>
+        <worldbody>{f"<geom {floor}/>" if floor else ""}
+          <body name="trunk" pos="0 0 {height}"><freejoint/><geom type="box" size="0.1 0.04 0.02" mass="0.4"/>{legs}
+        </body></worldbody><actuator>{motors if actuator else ""}</actuator>{tail}</mujoco>""",
+    )
+
+
 def make(robot="microduck", actuator="pd", engine="mujoco", **settings):
     return sw.Sim(sw.SimConfig(robot=robot, actuator=actuator, engine=engine, **settings))
 

@@ -1,21 +1,36 @@
 """Share a model's joints out among actuator configs, and prepare its spec for them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import mujoco
+import numpy as np
 
 from servowarp.actuators.base import Actuator, ActuatorConfig
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.native import NativeActuator
-from servowarp.actuators.mjcf.backlash import add_backlash, is_play, refuse_unfit, refuse_weightless
+from servowarp.actuators.builtin.pd import PD
+from servowarp.actuators.mjcf.backlash import (
+    add_backlash,
+    backlash_name,
+    find_play,
+    is_play,
+    is_readable,
+    refuse_unfit,
+    refuse_weightless,
+)
+from servowarp.actuators.mjcf.gravity import drop_compensation
 from servowarp.actuators.mjcf.joints import (
     Joint,
+    actuators_of,
     convert_to_motors,
+    is_disabled,
     match_names,
+    other_transmissions,
     read_joints,
     refuse_other_transmissions,
 )
+from servowarp.actuators.mjcf.ties import followers
 from servowarp.errors import ServowarpError
 from servowarp.ranges import Range, as_range
 
@@ -26,6 +41,8 @@ class Group:
     """None for the joints that keep the XML's actuators."""
     actuator: Actuator
     columns: list[int]
+    xml_play: float = 0.0
+    """rad. Only `Plan.group_of` sets it, for a joint whose encoder reads the XML's own play joint."""
 
     @property
     def delay(self) -> Range:
@@ -35,7 +52,11 @@ class Group:
 
     @property
     def backlash(self) -> float:
-        return (self.config.backlash or self.actuator.own_backlash) if self.config else 0.0
+        return (self.config.backlash or self.actuator.own_backlash or self.xml_play) if self.config else 0.0
+
+    @property
+    def has_stiff_friction(self) -> bool:
+        return "dof_frictionloss" in self.actuator.writes or bool(getattr(self.config, "frictionloss", None))
 
     @property
     def armature_scale(self) -> Range:
@@ -59,9 +80,15 @@ class Plan:
     joints: list[Joint]
     groups: list[Group]
     battery: Battery
+    xml_play: dict[str, float] = field(default_factory=dict)
+    """rad by joint, where the encoder reads a play joint that stays as the XML has it."""
+    notes: list[str] = field(default_factory=list)
+    """A sentence for each thing that was changed or assumed."""
 
     def group_of(self, column: int) -> Group:
-        return next(group for group in self.groups if column in group.columns)
+        group = next(group for group in self.groups if column in group.columns)
+        play = self.xml_play.get(self.joints[column].name)
+        return replace(group, xml_play=play) if play else group
 
 
 def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:
@@ -79,14 +106,25 @@ def prepare(
     With `leave_others`, joints that no config names stay out of the plan: the host writes their `ctrl`.
     """
     original = compile_spec(spec)
-    joints = read_joints(original)
+    joints, notes = read_joints(original), []
+    passive: list[str] = []
     if len(original.actuator_trntype) == 0:  # then every hinge was listed
         names = {joint.name for joint in joints}
-        joints = [joint for joint in joints if not is_play(joint.name, names)]
+        loose = {original.joint(play).name for play in find_play(original, names).values()}
+        joints = [joint for joint in joints if not is_play(joint.name, names) and joint.name not in loose]
+        passive = followers(original, [joints[c].name for config in configs for c in _choose(config, joints, original)])
+        if any(config.joints is None for config in configs):
+            notes.append("The model has no actuators, so each named hinge gets a servo; `joints` chooses fewer.")
+        if passive:
+            notes.append(f"An equality moves {', '.join(passive)}, so no servo does.")
     groups: list[Group] = []
     owners: dict[int, int] = {}
     for number, config in enumerate(configs, start=1):
-        columns = _choose(config, joints, original)
+        columns = [column for column in _choose(config, joints, original) if joints[column].name not in passive]
+        if not columns:
+            raise ServowarpError(
+                f"actuator group {number} has only joints that an equality moves ({', '.join(passive)}); remove it"
+            )
         for column in columns:
             if owners.setdefault(column, number) != number:
                 raise ServowarpError(
@@ -105,12 +143,48 @@ def prepare(
 
     gaps = {joints[c].name: group.backlash for group in groups if group.backlash for c in group.columns}
     refuse_unfit(original, gaps)
-    convert_to_motors(spec, original, [joints[c].name for group in groups if group.config for c in group.columns])
+    driven = [joints[c].name for group in groups if group.config for c in group.columns]
+    # The ideal PD stands for the XML's own actuator, with all that the XML gives it.
+    ideal = {joints[c].name for group in groups if isinstance(group.config, PD) for c in group.columns}
+    servos = [name for name in driven if name not in ideal]
+    xml_play, play_notes = _read_play(original, [name for name in driven if name not in gaps], ideal)
+    notes += play_notes + _actuator_notes(original, driven, mention_others=not leave_others)
+    notes += drop_compensation(spec, original, servos)
+    convert_to_motors(spec, original, driven)
     for group in groups:
         group.actuator.prepare(spec)
     refuse_weightless(spec, gaps)
     add_backlash(spec, original, gaps)
-    return Plan(joints, groups, battery)
+    return Plan(joints, groups, battery, xml_play, notes)
+
+
+def _read_play(model: mujoco.MjModel, names: Sequence[str], ideal: set[str]) -> tuple[dict[str, float], list[str]]:
+    """The XML's own play that encoders read, and sentences about the rest."""
+    found = find_play(model, names)
+    unfit = [name for name, play in found.items() if name not in ideal and not is_readable(model, name, play)]
+    unread = [name for name in found if name in ideal]
+    notes = []
+    if unfit:
+        named = ", ".join(f"{model.joint(found[name]).name or 'an unnamed joint'} on {name}" for name in unfit)
+        notes.append(
+            f"The encoders miss the XML's play ({named}). They read a hinge that comes next in the same body, on the "
+            f"same axis, with a name like {backlash_name(unfit[0])}."
+        )
+    if unread:
+        notes.append(f"The XML has play on {', '.join(unread)}. The PD reads the motor's side, as MuJoCo's own does.")
+    read = {name: play for name, play in found.items() if name not in (*unfit, *unread)}
+    return {name: float(np.ptp(model.jnt_range[play])) for name, play in read.items()}, notes
+
+
+def _actuator_notes(model: mujoco.MjModel, driven: Sequence[str], *, mention_others: bool) -> list[str]:
+    groups = {name: model.actuator_group[actuators_of(model, model.joint(name).id)] for name in driven}
+    notes = []
+    if off := [name for name, own in groups.items() if len(own) and is_disabled(model.opt, own[0])]:
+        notes.append(f"`actuatorgroupdisable` switches off the XML's actuators on {', '.join(off)}; ours drive them.")
+    if mention_others and (others := other_transmissions(model)):
+        named = ", ".join(model.actuator(index).name or f"actuator {index}" for index in others)
+        notes.append(f"Servos drive hinges only. These actuators stay the XML's, at the keyframe's control: {named}.")
+    return notes
 
 
 def _choose(config: ActuatorConfig, joints: Sequence[Joint], model: mujoco.MjModel) -> list[int]:

@@ -62,6 +62,15 @@ class SimConfig(Settings):
     """Physics steps in a control step. None takes as many as come nearest to 0.02 s."""
     integrator: Literal["euler", "implicitfast", "implicit"] | None = None
     """None keeps the XML's."""
+    solver: Literal["newton", "cg", "pgs"] | None = None
+    """This and the next six are MuJoCo's options of the same names. None keeps the XML's."""
+    cone: Literal["pyramidal", "elliptic"] | None = None
+    iterations: Annotated[Integer, Field(ge=1, le=10_000)] | None = None
+    """With None, a count that is too low for a servo's dry friction is raised. So is `ls_iterations`."""
+    ls_iterations: Annotated[Integer, Field(ge=1, le=10_000)] | None = None
+    tolerance: NonNegative | None = None
+    impratio: Positive | None = None
+    noslip_iterations: Annotated[Integer, Field(ge=0, le=10_000)] | None = None
     keyframe: str | None = None
     """The pose after a reset. None takes "home", else the first keyframe; "default" is the model's own pose."""
     pose: dict[str, Number] = Field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import math
 import zlib
 from collections.abc import Sequence
@@ -16,13 +17,16 @@ from servowarp.actuators import groups
 from servowarp.actuators.base import ActuatorConfig, Readouts
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.drive import Drive
+from servowarp.actuators.mjcf.joints import actuators_of, is_disabled
 from servowarp.errors import ServowarpError
 from servowarp.sim import arrays
 from servowarp.sim.config import SimConfig
 from servowarp.sim.parameters import HasParameters
+from servowarp.sim.solver import doubts
 
 _STAMP = "servowarp"
 _MEND = "call `plan = sw.prepare(spec, actuator)` on its MjSpec, then compile that spec"
+log = logging.getLogger("servowarp")
 
 
 def prepare(
@@ -42,8 +46,13 @@ def prepare(
     config = SimConfig(robot=Path("spec"), actuator=actuator, battery=battery).resolved()
     if not config.groups:
         raise ServowarpError("the list of actuators is empty; give at least one config")
+    rehearsal = spec.copy()  # so that a failure leaves the user's spec as it was
+    groups.prepare(rehearsal, config.groups, config.battery or Battery(), leave_others=True)
+    groups.compile_spec(rehearsal)
     plan = groups.prepare(spec, config.groups, config.battery or Battery(), leave_others=True)
     spec.add_text(name=_STAMP, data=_fingerprint(plan))
+    for note in plan.notes:
+        log.warning(note)
     return plan
 
 
@@ -218,3 +227,11 @@ def _check_prepared(plan: groups.Plan, model: mujoco.MjModel, prefix: str) -> No
         raise ServowarpError(f"no prepared robot has the prefix {prefix!r}; pass prefix={next(iter(stamps))!r}")
     if stamps[prefix] != _fingerprint(plan):
         raise ServowarpError("the model was prepared for other actuators; attach the plan that came from its spec")
+    for joint in plan.joints:  # a model takes its options from the spec that the robot was attached to
+        group = model.actuator_group[actuators_of(model, model.joint(prefix + joint.name).id)[0]]
+        if is_disabled(model.opt, group):
+            raise ServowarpError(
+                f"`actuatorgroupdisable` switches off group {group}, which drives joint {joint.name!r}; enable it"
+            )
+    for doubt in doubts(model.opt, plan):
+        log.warning(doubt)

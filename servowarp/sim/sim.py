@@ -25,6 +25,7 @@ from servowarp.sim.engines.base import Engine, choose_engine
 from servowarp.sim.parameters import HasParameters
 from servowarp.sim.randomize import Randomizer
 from servowarp.sim.robot import set_integration
+from servowarp.sim.solver import set_solver
 from servowarp.sim.start import find_start
 
 CONTROL_PERIOD = 0.02
@@ -63,6 +64,7 @@ class Sim(HasParameters):
         if edit:
             edit(spec)
         plan = prepare(spec, config.groups, config.battery or Battery())
+        solver_notes = set_solver(spec, plan, config)
         self.joint_names = [joint.name for joint in plan.joints]
         """The columns of targets and readouts, in the model's joint order."""
         model = compile_spec(spec)
@@ -82,7 +84,7 @@ class Sim(HasParameters):
         start, notes = find_start(model, self.root, config)
         self.start = start
         """The `MjData` that a reset restores."""
-        self.assumptions = notes
+        self.assumptions = [*notes, *solver_notes, *plan.notes]
         """A sentence for each thing that was changed or assumed to run this model."""
 
         self.engine = engine = _make_engine(config, model)

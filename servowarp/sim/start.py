@@ -11,10 +11,12 @@ from servowarp.errors import ServowarpError
 from servowarp.files import naming
 from servowarp.sim import robot
 from servowarp.sim.config import SimConfig
+from servowarp.sim.contacts.feet import floor_geoms
 
 _SCALAR = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
 _PAST_LIMIT = 0.1  # rad; a pose that is further out is a mistake, such as degrees
 _RESTING_DEPTH = 0.01  # of the robot's size: a keyframe that was saved at rest sinks into soft contacts
+_LONG_DROP = 0.1  # likewise
 _SEARCH_STEP, _SEARCH_STEPS = 0.02, 2000  # the step is a share of the robot's size
 _TOUCHING = 1e-4  # m
 
@@ -25,12 +27,10 @@ def find_start(model: mujoco.MjModel, root: int, config: SimConfig) -> tuple[muj
     has_keyframe = robot.find_keyframe(model, config.keyframe) is not None
     with naming("pose"):
         posed = _set_pose(model, data, config.pose)
-    notes = []
+    notes = [] if has_keyframe else _enter_limits(model, data, root, posed)
     if robot.free_joint(model, root) is not None:
-        if not has_keyframe:
-            notes += _enter_limits(model, data, root, posed)
-            if not posed and config.keyframe is None:
-                notes.insert(0, "The model has no keyframe, so the robot starts in its default pose; set `pose`.")
+        if not (has_keyframe or posed or config.keyframe):
+            notes.insert(0, "The model has no keyframe, so the robot starts in its default pose; `pose` sets another.")
         if config.set_down is not False:
             notes += _set_down(model, data, root, always=bool(config.set_down or posed or not has_keyframe))
     mujoco.mj_kinematics(model, data)
@@ -101,10 +101,14 @@ def _set_down(model: mujoco.MjModel, data: mujoco.MjData, root: int, *, always: 
         pairs = trial.contact.geom[(trial.contact.dist < 0) & (trial.contact.geom >= 0).all(axis=1)]
         return bool((is_robot[pairs] & is_floor[pairs[:, ::-1]]).any())
 
-    if not is_floor.any() or not (always or is_inside(_RESTING_DEPTH * size)):
+    if not floor_geoms(model, root):
         return []
     lift = _first_touch(is_inside, _SEARCH_STEP * size)
     if lift is None or abs(lift) < _TOUCHING:
+        return []
+    if not always and lift < -_LONG_DROP * size:
+        return [f"The keyframe is {-1000 * lift:.0f} mm above the floor, so the robot drops; `set_down` prevents that."]
+    if not always and lift < _RESTING_DEPTH * size:
         return []
     data.qpos[height] += lift
     where, way = ("inside", "raised") if lift > 0 else ("above", "lowered")

@@ -12,7 +12,7 @@ import warp as wp
 from servowarp.actuators.base import Actuator, ActuatorConfig, Bus, Slots
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.mjcf import friction_row
-from servowarp.actuators.mjcf.joints import Joint, replace_passive_terms
+from servowarp.actuators.mjcf.joints import UNLIMITED, Joint, actuators_of, motor_of, replace_passive_terms
 from servowarp.actuators.mjcf.stability import check_stable
 from servowarp.errors import ServowarpError
 from servowarp.ranges import PositiveRanged, as_range
@@ -30,7 +30,7 @@ from servowarp.runtime.kernels import (
     non_negative,
 )
 from servowarp.runtime.simd import Spans, vectorised
-from servowarp.runtime.threads import Launch
+from servowarp.runtime.threads import Launch, in_turn
 from servowarp.settings import NonNegative, Positive
 
 
@@ -70,7 +70,8 @@ class PD(ActuatorConfig):
         joint = replace(joint, **{name: value for name, value in terms.items() if value is not None})  # type: ignore[arg-type]
         if self.torque_limit is None:
             return joint
-        return replace(joint, force_range=(-self.torque_limit, self.torque_limit))
+        limits = -self.torque_limit, self.torque_limit
+        return replace(joint, force_range=limits, actuator_range=limits if joint.actuator_range else None)
 
     def set_joint_terms(self, spec: mujoco.MjSpec, name: str) -> None:
         """Put the armature, damping and friction that are given in place of the XML's."""
@@ -151,6 +152,29 @@ def _reset(slots: Slots, mask: Mask, joint_damping: Reals, dof_damping: Reals) -
         dof_damping[world, slots[joint].dof] = joint_damping[world, joint]
 
 
+@kernel
+def _damp_in_actuator(
+    slots: Slots,
+    joint_damping: Reals,
+    kv_at: Ints1D,
+    gears: Reals,
+    joint_limits: Reals,  # for each joint: least, most
+    qfrc_actuator: Reals,
+    # In and out:
+    dof_damping: Reals,
+    biasprm: Reals,
+    saturated: Flags,
+) -> None:
+    """Move the implicit kv from the joint into its actuator, where sensors and the joint's force limit see it."""
+    world, joint = wp.tid()
+    slot, gear = slots[joint], gears[world, joint]
+    biasprm[world, kv_at[joint]] = (joint_damping[world, joint] - dof_damping[world, slot.dof]) / (gear * gear)
+    dof_damping[world, slot.dof] = joint_damping[world, joint]
+    applied = qfrc_actuator[world, slot.dof]
+    if applied <= joint_limits[joint, 0] or applied >= joint_limits[joint, 1]:
+        saturated[world, slot.column] = True
+
+
 def is_implicit(model: mujoco.MjModel) -> bool:
     return bool(model.opt.integrator != mujoco.mjtIntegrator.mjINT_EULER)
 
@@ -166,10 +190,21 @@ class PDActuator(Actuator):
         if len({joint.delay for joint in joints}) > 1 and config.delay is None:
             raise ServowarpError("the XML gives these joints different delays; put each in a group of its own")
         self.own_delay = as_range(joints[0].delay)
+        # Where the model tells an actuator's force from its joint's, MuJoCo has to apply the gear, kv and joint limit.
+        self._in_actuator = isinstance(config, PD) and any(joint.actuator_range for joint in joints)
+        self.reports_torque = not self._in_actuator
 
     def prepare(self, spec: mujoco.MjSpec) -> None:
         for joint in self._joints:
             self._config.set_joint_terms(spec, joint.name)
+            if self._in_actuator:
+                motor, hinge = motor_of(spec, joint.name), spec.joint(joint.name)
+                motor.armature, motor.damping = motor.armature / joint.gear**2, motor.damping / joint.gear**2
+                motor.gear[0], motor.gainprm[0] = joint.gear, 1 / joint.gear  # `ctrl` stays the joint's torque
+                motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+                motor.biasprm[:3] = 0.0
+                if joint.joint_range != UNLIMITED and self._config.torque_limit is None:
+                    hinge.actfrclimited = mujoco.mjtLimited.mjLIMITED_TRUE
 
     def allocate(self, bus: Bus) -> None:
         host, dofs = bus.host, bus.addresses["dof"]
@@ -183,7 +218,8 @@ class PDActuator(Actuator):
         self.drawn = {} if gain_scale.is_constant else {"kp": "gain_scale"}
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
         self._reset = bus.bind(_reset, self._mask, self.joint_damping, host.per_world("dof_damping"))
-        least, most = np.array([joint.force_range for joint in self._joints]).T
+        limits = [(self._in_actuator and joint.actuator_range) or joint.force_range for joint in self._joints]
+        least, most = np.array(limits).T
         self._step = bus.bind_spans(
             step_kernel(host.real),
             PDArrays,
@@ -195,6 +231,25 @@ class PDActuator(Actuator):
             dof_damping=host.per_world("dof_damping"),
             torque=bus.readouts.torque,
             saturated=bus.readouts.saturated,
+        )
+        if self._in_actuator:
+            self._step = in_turn([self._step, self._bind_actuator_damping(bus)])
+
+    def _bind_actuator_damping(self, bus: Bus) -> Launch:
+        host, model = bus.host, bus.host.model
+        joints = model.dof_jntid[bus.addresses["dof"]]
+        kv_at = [actuators_of(model, joint)[0] * mujoco.mjNBIAS + 2 for joint in joints]
+        limits = np.where(model.jnt_actfrclimited[joints, None], model.jnt_actfrcrange[joints], UNLIMITED)
+        return bus.bind(
+            _damp_in_actuator,
+            self.joint_damping,
+            wp.array(kv_at, dtype=wp.int32, device=host.device),
+            bus.array([joint.gear for joint in self._joints]),
+            wp.array(limits, dtype=host.real, device=host.device),
+            host.data("qfrc_actuator"),
+            host.per_world("dof_damping"),
+            host.per_world("actuator_biasprm"),
+            bus.readouts.saturated,
         )
 
     def check_parameters(self, values: Mapping[str, np.ndarray]) -> None:

@@ -30,6 +30,28 @@ def stop_solref(timestep: float) -> list[float]:
     return [STOP_STEPS * timestep, 1.0]
 
 
+def find_play(model: mujoco.MjModel, names: Collection[str]) -> dict[str, int]:
+    """For each of these joints that has one, the XML's own play joint: a free hinge on its shaft, with little room."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    room = np.where(model.jnt_limited, np.ptp(model.jnt_range, axis=1), np.inf)
+    found = {}
+    for name in names:
+        joint = model.joint(name).id
+        for twin in _free_hinges_on_shaft(model, data, joint):
+            if room[twin] <= _WIDEST and room[twin] < room[joint]:
+                found[name] = twin
+    return found
+
+
+def is_readable(model: mujoco.MjModel, name: str, play: int) -> bool:
+    """Whether an encoder's angle is the sum of the joint's and this play joint's, found by our name for it."""
+    joint = model.joint(name).id
+    is_next = play == joint + 1 and model.jnt_bodyid[play] == model.jnt_bodyid[joint]
+    is_aligned = model.jnt_axis[play] @ model.jnt_axis[joint] > 0 and model.qpos0[model.jnt_qposadr[play]] == 0
+    return bool(is_next and is_aligned and model.joint(play).name == backlash_name(name))
+
+
 def refuse_unfit(model: mujoco.MjModel, names: Collection[str]) -> None:
     """Each joint must have room for a play joint, or be followed by one that has our name for it."""
     if not names:

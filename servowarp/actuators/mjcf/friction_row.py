@@ -45,7 +45,10 @@ def row_force(qacc: Real, velocity: Real, frictionloss: Real, damping: Real, sof
 def refuse_other_solves(model: mujoco.MjModel) -> None:
     """Refuse the options under which the row does not act, or `row_force` is not its force."""
     if model.opt.noslip_iterations:
-        raise ServowarpError('gearbox friction cannot be read back under noslip; set noslip_iterations="0"')
+        raise ServowarpError(
+            "gearbox friction cannot be read back under noslip; set noslip_iterations to 0, in the XML, in the "
+            "config or as a probe's --noslip-iterations"
+        )
     if model.opt.enableflags & getattr(mujoco.mjtEnableBit, "mjENBL_DIAGEXACT", 0):
         raise ServowarpError("gearbox friction cannot be read back with the diagexact flag; disable it")
     for flag in ("constraint", "frictionloss"):

@@ -36,12 +36,23 @@ class Joint:
     """The XML's actuator filters or integrates its control."""
     unsupported: str = ""
     """Why none of our actuators can take this joint, if so."""
+    joint_range: Limits = UNLIMITED
+    """The joint's own `actuatorfrcrange`."""
+    actuator_range: Limits | None = None
+    """The actuator's own force range, where the model tells its force from the joint's: by a sensor on the actuator or
+    the joint, or by gravity compensation. Else None."""
 
 
 def actuators_of(model: mujoco.MjModel, joint: int) -> list[int]:
-    """The actuators on a joint, position servos first."""
+    """The actuators on a joint, position servos first. Those in disabled groups count only where there is no other."""
     found = np.flatnonzero(np.isin(model.actuator_trntype, _ON_JOINT) & (model.actuator_trnid[:, 0] == joint))
-    return sorted(found.tolist(), key=lambda actuator: not _is_position_servo(model, actuator))
+    enabled = [actuator for actuator in found.tolist() if not is_disabled(model.opt, model.actuator_group[actuator])]
+    return sorted(enabled or found.tolist(), key=lambda actuator: not _is_position_servo(model, actuator))
+
+
+def is_disabled(option: Any, group: int) -> bool:
+    """Whether `actuatorgroupdisable` names this group."""
+    return 0 <= group <= 30 and bool(option.disableactuator >> int(group) & 1)
 
 
 def read_joints(model: mujoco.MjModel) -> list[Joint]:
@@ -90,15 +101,18 @@ def _read_joint(model: mujoco.MjModel, joint: int) -> Joint:
         "frictionloss": float(model.dof_frictionloss[dof]),
     }
     joint_limits = _limits(model.jnt_actfrclimited[joint], model.jnt_actfrcrange[joint], 1.0)
+    passive["joint_range"] = joint_limits
     if not actuators:
-        return Joint(**passive, force_range=joint_limits)
+        return Joint(
+            **passive, force_range=joint_limits, actuator_range=UNLIMITED if model.jnt_actgravcomp[joint] else None
+        )
 
     actuator = actuators[0]
     control, output = control_address(model, actuator), control_address(model, actuator, "actuator_outadr")
     gear, gain = float(model.actuator_gear[output, 0]), float(model.actuator_gainprm[actuator, 0])
-    control_range = model.actuator_ctrllimited[control], model.actuator_ctrlrange[control]
+    clamps = not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
+    control_range = clamps and model.actuator_ctrllimited[control], model.actuator_ctrlrange[control]
     own_limits = _limits(model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator], gear)
-    force_range = _overlap(own_limits, joint_limits)
     unsupported = ""
     if model.jnt_type[joint] != _HINGE:
         unsupported = "it is a slide joint, and servos drive hinges"
@@ -112,24 +126,39 @@ def _read_joint(model: mujoco.MjModel, joint: int) -> Joint:
         "has_dynamics": bool(model.actuator_dyntype[actuator] != mujoco.mjtDyn.mjDYN_NONE),
         "unsupported": unsupported,
     }
+    is_motor = model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE
+    if is_motor:  # its control range limits torque
+        own_limits = _overlap(own_limits, _limits(*control_range, gain * gear))
+    force_range = _overlap(own_limits, joint_limits)
+    if model.jnt_actgravcomp[joint] or _is_sensed(model, joint, actuator):
+        common["actuator_range"] = own_limits
     if gear and _is_position_servo(model, actuator):
         kv = -float(model.actuator_biasprm[actuator, 2])
         target_range = _limits(*control_range, 1 / gear)
         return Joint(**common, kp=gain * gear**2, kv=kv * gear**2, target_range=target_range, force_range=force_range)
-    if model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE:  # a motor: its control range limits torque
-        force_range = _overlap(force_range, _limits(*control_range, gain * gear))
     return Joint(**common, force_range=force_range)
+
+
+def _is_sensed(model: mujoco.MjModel, joint: int, actuator: int) -> bool:
+    on_actuator = (model.sensor_objtype == int(mujoco.mjtObj.mjOBJ_ACTUATOR)) & (model.sensor_objid == actuator)
+    on_joint = (model.sensor_type == int(mujoco.mjtSensor.mjSENS_JOINTACTFRC)) & (model.sensor_objid == joint)
+    return bool((on_actuator | on_joint).any())
+
+
+def other_transmissions(model: mujoco.MjModel) -> dict[int, str]:
+    """The actuators that are on no hinge or slide, each with what it has instead."""
+    kinds = {}
+    for actuator, transmission in enumerate(model.actuator_trntype):
+        if transmission not in _ON_JOINT:
+            kinds[actuator] = f"a {mujoco.mjtTrn(transmission).name.removeprefix('mjTRN_').lower()} transmission"
+        elif model.jnt_type[model.actuator_trnid[actuator, 0]] not in (_HINGE, _SLIDE):
+            kinds[actuator] = "a transmission to a ball or free joint"
+    return kinds
 
 
 def refuse_other_transmissions(model: mujoco.MjModel) -> None:
     """A request for "all actuated joints" must not quietly leave out a tendon, site or ball actuator."""
-    for actuator, transmission in enumerate(model.actuator_trntype):
-        if transmission not in _ON_JOINT:
-            kind = f"a {mujoco.mjtTrn(transmission).name.removeprefix('mjTRN_').lower()} transmission"
-        elif model.jnt_type[model.actuator_trnid[actuator, 0]] not in (_HINGE, _SLIDE):
-            kind = "a transmission to a ball or free joint"
-        else:
-            continue
+    for actuator, kind in other_transmissions(model).items():
         raise ServowarpError(
             f"actuator {model.actuator(actuator).name or actuator!r} has {kind}, and servos drive hinge joints only. "
             "List the hinges under `joints`; the other actuators then keep what the XML says"
@@ -156,14 +185,19 @@ def match_names(patterns: Sequence[str], names: Sequence[str], what: str) -> lis
 def convert_to_motors(spec: mujoco.MjSpec, model: mujoco.MjModel, names: Sequence[str]) -> None:
     """Give each joint one unlimited motor of gear 1, so that `ctrl` is its torque. `model` is `spec` as it was."""
     dropped_states: list[int] = []
+    controls: dict[int, int] = {}  # how many each replaced actuator has, by its first
     for name in names:
         existing = actuators_of(model, model.joint(name).id)
         if existing:
             motor = spec.actuators[existing[0]]
             first = model.actuator_actadr[existing[0]]
             dropped_states += range(first, first + model.actuator_actnum[existing[0]])
+            has_several = hasattr(model, "actuator_ctrlnum")
+            controls[control_address(model, existing[0])] = model.actuator_ctrlnum[existing[0]] if has_several else 1
         else:
             motor = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        if is_disabled(spec.option, motor.group):
+            motor.group = next(group for group in range(32) if not is_disabled(spec.option, group))
         # The actuator's own inertia and damping reach the joint through the square of the gear.
         motor.armature *= motor.gear[0] ** 2
         motor.damping = motor.damping * motor.gear[0] ** 2
@@ -175,10 +209,16 @@ def convert_to_motors(spec: mujoco.MjSpec, model: mujoco.MjModel, names: Sequenc
         spec.joint(name).actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
     for key in spec.keys:
         key.act = [value for index, value in enumerate(key.act) if index not in dropped_states]
+        values = list(key.ctrl)
+        for first in sorted(controls, reverse=True):  # a keyframe's angles would now be torques
+            if first < len(values):
+                values[first : first + controls[first]] = [0.0]
+        key.ctrl = values
 
 
 def motor_of(spec: mujoco.MjSpec, joint: str) -> mujoco.MjsActuator:
-    return next(motor for motor in spec.actuators if motor.target == joint and int(motor.trntype) in _ON_JOINT)
+    on_joint = (motor for motor in spec.actuators if motor.target == joint and int(motor.trntype) in _ON_JOINT)
+    return next(motor for motor in on_joint if not is_disabled(spec.option, motor.group))
 
 
 def replace_passive_terms(spec: mujoco.MjSpec, joint: str, *, armature: float | None, damping: float | None) -> None:

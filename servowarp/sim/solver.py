@@ -1,0 +1,55 @@
+"""The constraint solver's options: the user's over the XML's, and enough iterations for a servo's friction."""
+
+from typing import Any
+
+import mujoco
+
+from servowarp.actuators.groups import Plan
+from servowarp.sim.config import SimConfig
+
+_CHOICES = {"solver": mujoco.mjtSolver, "cone": mujoco.mjtCone}
+_OPTIONS = ("solver", "cone", "iterations", "ls_iterations", "tolerance", "impratio", "noslip_iterations")
+_ENOUGH = {"iterations": 100, "ls_iterations": 50}  # MuJoCo's defaults. It stops once it has converged
+
+
+def read_solver(option: Any) -> dict[str, Any]:
+    """A spec's or a model's options, as `SimConfig` spells them."""
+    values = {name: getattr(option, name) for name in _OPTIONS}
+    return values | {name: kind(int(values[name])).name.partition("_")[2].lower() for name, kind in _CHOICES.items()}
+
+
+def too_few_iterations(option: Any, plan: Plan) -> list[str]:
+    """The counts under which the solver would stop before it has found the plan's dry friction."""
+    if not any(group.has_stiff_friction for group in plan.groups):
+        return []
+    least = {"iterations": 10 if read_solver(option)["solver"] == "newton" else 50, "ls_iterations": 20}
+    return [name for name, count in least.items() if getattr(option, name) < count]
+
+
+def set_solver(spec: mujoco.MjSpec, plan: Plan, config: SimConfig) -> list[str]:
+    """Edit `spec` in place, and give a sentence for each change from the XML and for each doubt."""
+    before = read_solver(spec.option)
+    for name in _OPTIONS:
+        if (value := getattr(config, name)) is not None:
+            if name in _CHOICES:
+                value = getattr(_CHOICES[name], f"mj{'SOL' if name == 'solver' else 'CONE'}_{value.upper()}")
+            setattr(spec.option, name, value)
+    for name in too_few_iterations(spec.option, plan):
+        if getattr(config, name) is None:
+            setattr(spec.option, name, _ENOUGH[name])
+    after = read_solver(spec.option)
+    changes = [f"{name} = {after[name]} (the XML has {before[name]})" for name in after if after[name] != before[name]]
+    notes = []
+    if changes:
+        is_more = any(before[name] < after[name] == count for name, count in _ENOUGH.items())
+        reason = " A servo's dry friction needs the iterations." if is_more else ""
+        notes.append(f"The solver runs with {', '.join(changes)}.{reason}")
+    return notes + doubts(spec.option, plan)
+
+
+def doubts(option: Any, plan: Plan) -> list[str]:
+    return [
+        f"The solver has {name} = {getattr(option, name)}, which may be too few for a servo's dry friction: joints "
+        f"can slip, and a robot can fall for that alone. Try {_ENOUGH[name]}."
+        for name in too_few_iterations(option, plan)
+    ]
