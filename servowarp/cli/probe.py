@@ -1,6 +1,7 @@
 """`servowarp probe` and the options that all its commands share."""
 
 import inspect
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from servowarp.cli.options import pairs
 from servowarp.cli.replay import replay
 from servowarp.cli.tuning_options import with_tuning_options
 
@@ -22,9 +24,23 @@ def _shared_options(
     robot: Annotated[str | None, Option(help="An MJCF file. [default: microduck]")] = None,
     servo: Annotated[str | None, Option(help="A bundled servo or a parameter file, for bam and matched_pd.")] = None,
     keyframe: Annotated[str | None, Option(help="The start pose: a keyframe, or 'default'. [default: home]")] = None,
+    pose: Annotated[
+        list[str] | None, Option(metavar="JOINT=RAD", help="A joint or a pattern, over the keyframe; may repeat.")
+    ] = None,
+    set_down: Annotated[bool | None, Option(help="Start just touching the floor. [default: where needed]")] = None,
+    timestep: Annotated[float | None, Option(help="Seconds of a physics step. [default: the XML's]")] = None,
+    integrator: Annotated[str | None, Option(help="euler, implicitfast or implicit. [default: the XML's]")] = None,
+    solver: Annotated[str | None, Option(help="newton, cg or pgs. [default: the XML's]")] = None,
+    cone: Annotated[str | None, Option(help="pyramidal or elliptic. [default: the XML's]")] = None,
+    iterations: Annotated[int | None, Option(help="The solver's. [default: the XML's, raised if too few]")] = None,
+    ls_iterations: Annotated[int | None, Option(help="Of its line search. [default: likewise]")] = None,
+    noslip_iterations: Annotated[int | None, Option(help="[default: the XML's]")] = None,
+    tolerance: Annotated[float | None, Option(help="The solver's. [default: the XML's]")] = None,
+    impratio: Annotated[float | None, Option(help="[default: the XML's]")] = None,
     engine: Annotated[str | None, Option(help="auto, mujoco or mjwarp. [default: auto]")] = None,
     worlds: Annotated[int | None, Option(help="[default: 64]")] = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+    video: Annotated[Path | None, Option(help="Film one world of each actuator into this .gif or .mp4.")] = None,
     out: Annotated[Path | None, Option(help="The folder for result.json and report.html. [default: runs/NAME]")] = None,
 ) -> None:
     """Only its signature is used."""
@@ -37,6 +53,7 @@ def with_shared_options(own_options: Callable[..., dict[str, Any]]) -> Callable[
     def command(context: typer.Context, tuning: dict[str, Any], **given: Any) -> None:
         options = own_options(**{name: given.pop(name) for name in own})
         earlier = context.obj or {}  # options may also stand before the probe's name
+        given["pose"] = earlier.get("pose", {}) | pairs("--pose", given["pose"]) or None
         if "registers" in tuning:
             tuning["registers"] = earlier.get("registers", {}) | tuning["registers"]
         context.obj = earlier | {key: value for key, value in (given | tuning | options).items() if value is not None}
@@ -60,6 +77,7 @@ def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, 
 
     out = out or Path("runs") / ("probe" if name == "overview" else name)
     check_folder(out)
+    video, began = options.get("video"), time.time()
     with progress_bar() as progress:
         result = getattr(probes, name)(actuator, progress=progress, **options)
     engine = next(iter(result.config["setups"].values()))["engine"]
@@ -69,6 +87,8 @@ def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, 
         + (f" ({reason})" if engine == automatic and options.get("engine", "auto") == "auto" else "")
     )
     publish(result, out)
+    if video and video.is_file() and video.stat().st_mtime >= began:
+        print(f"Wrote {video}")
 
 
 @app.callback()

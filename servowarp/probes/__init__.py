@@ -4,7 +4,7 @@ Each function takes the same arguments and returns its own subclass of `Result`:
 
 - `actuators`: registered names, TOML files or configs, as a list or as a dict by label. PD and BAM by default.
 - `config`: the shared settings, as a `SimConfig`, an earlier result, or the file of either.
-- keywords: `servo`, `progress`, any `SimConfig` field (`robot`, `worlds`, `seed`, ...), and the probe's own options.
+- keywords: `servo`, `progress`, `video`, any `SimConfig` field (`robot`, `pose`, ...), and the probe's own options.
 - `kp`, `kd`, `ki`, `preset`, `registers`, `voltage` and `delay` set every servo, over what its config says.
 """
 

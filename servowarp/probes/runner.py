@@ -1,6 +1,7 @@
 """Run probes over setups, and record all that is needed to run them again."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from servowarp.files import naming
@@ -9,9 +10,12 @@ from servowarp.progress import Progress, portion, silent
 from servowarp.results.base import R
 from servowarp.settings import refuse_unknown
 from servowarp.sim.config import SimConfig
+from servowarp.sim.film import write_video
+from servowarp.sim.render import check_video
 from servowarp.sim.scene import Scene
 from servowarp.sim.setups import Choices, ConfigSource, make_setups, read_earlier_run
-from servowarp.sim.sim import Sim
+from servowarp.sim.solver import with_one_solver
+from servowarp.sim.summary import summarise
 from servowarp.sim.tuning import Tuning
 
 
@@ -23,11 +27,14 @@ def run(
     *,
     servo: str | None = None,
     progress: Progress = silent,
+    video: str | Path | None = None,
     **options: Any,
 ) -> R:
     """`options` are the probes' own, `SimConfig`'s and `Tuning`'s. Several probes nest their results by name."""
     own = {key for kind in kinds for key in kind.model_fields}
     refuse_unknown(options, [*own, *SimConfig.model_fields, *Tuning.model_fields])
+    if video:
+        check_video(Path(video))
     earlier = read_earlier_run(config).get("probes", {})
     probes = []
     for kind in kinds:
@@ -36,8 +43,9 @@ def run(
             probes.append(kind(**earlier.get(kind.name, {}) | given))
     shared = {key: value for key, value in options.items() if key not in own}
     setups = make_setups(actuators, config, servo, probes[0].logged_registers, **shared)
-    for setup in setups.values():  # check every setup before any of them runs
-        Sim(setup.replace(worlds=1, feet=None))
+    summary = {label: summarise(setup) for label, setup in setups.items()}  # it also checks each before any runs
+    if (alike := with_one_solver(setups, [each["solver"] for each in summary.values()])) != setups:
+        setups, summary = alike, {label: summarise(setup) for label, setup in alike.items()}
 
     if len(probes) > 1 and not Scene.of(next(iter(setups.values()))).floats:
         probes = [probe for probe in probes if not probe.needs_feet]
@@ -48,7 +56,9 @@ def run(
     record = {
         "probes": {probe.name: probe.model_dump(mode="json") for probe in probes},
         "setups": {label: setup.model_dump(mode="json") for label, setup in setups.items()},
+        "summary": summary,
     }
-    if len(kinds) > 1:
-        return result_class("probe", record, results)
-    return result_class(f"probe {kinds[0].name}", record, results[kinds[0].name])
+    experiment, measured = ("probe", results) if len(kinds) > 1 else (f"probe {kinds[0].name}", results[kinds[0].name])
+    if video:
+        write_video(Path(video), next(iter(setups.values())), measured, progress)
+    return result_class(experiment, record, measured)

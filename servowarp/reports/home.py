@@ -8,6 +8,8 @@ from servowarp.reports.metrics import DEGREES, cell, draw_band, floats, trouble_
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, in_legend, plot
 
+_GIVES_WAY_DEG = 2.0
+
 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     trials = [(label, name, metrics) for label, both in results.items() for name, metrics in both.items()]
@@ -52,8 +54,8 @@ def _falls_table(trials: list[tuple[str, str, Any]], options: dict[str, Any]) ->
         ["Actuator", "Trial", "Fell, %", "Time to fall, s", "Least margin, mm", "Worst sag, °"],
         rows,
         f"A fall is a tilt past {options['fall_tilt_deg']:g}°. The margin is the distance from the centre of mass to "
-        "the edge of the soles that are on the floor, negative outside. A robot that falls before the first push "
-        "gives the same metrics in both trials.",
+        "the edge of the soles that are on the floor, negative outside, once the robot has settled. "
+        "A robot that falls before the first push gives the same metrics in both trials.",
         labels=2,
     )
 
@@ -61,26 +63,41 @@ def _falls_table(trials: list[tuple[str, str, Any]], options: dict[str, Any]) ->
 def _verdicts(still: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     notes: list[Block] = []
     for label, metrics in still.items():
-        worst = _worst_joint(metrics)
         if metrics["mean_fall_time_s"] == 0:
             notes.append(
                 Note(f"{label}: the start pose is already tilted past {options['fall_tilt_deg']:g}°.", warning=True)
             )
         elif metrics["fall_fraction"]:
-            sag = (metrics["joints"][worst]["sag_rad"] or 0.0) * DEGREES
-            notes.append(
-                Note(
-                    f"Under {label}, unpushed: the joints give way ({worst} by {sag:.1f}°), the centre of mass leaves "
-                    f"the support polygon for good at {metrics['margin_lost_s']:.2f} s, and the robot is down at "
-                    f"{metrics['mean_fall_time_s']:.2f} s."
-                )
-            )
+            share, time = metrics["fall_fraction"], metrics["mean_fall_time_s"]
+            fall = f"Under {label}, unpushed, {share:.0%} of worlds fall, after {time:.2f} s on average."
+            notes.append(Note(f"{fall} {_cause(metrics)}".rstrip(), in_terminal=True))
         if metrics["collapsed_fraction"]:
             share = metrics["collapsed_fraction"]
             notes.append(
                 Note(f"{label}: {share:.0%} of worlds stayed level but sank below half their height.", warning=True)
             )
     return notes
+
+
+def _cause(metrics: dict[str, Any]) -> str:
+    """Only what was measured before the balance went: in the fall itself, any joint is pulled off its target."""
+    if not metrics.get("at_margin_lost"):  # results of release 0.1 lack it
+        return ""
+    if metrics["start_margin_m"] <= 0:
+        return (
+            f"The start pose does not balance: its centre of mass is {-1000 * metrics['start_margin_m']:.0f} mm "
+            "outside the soles before any joint moves. Choose another with --pose or --keyframe."
+        )
+    if not metrics["margin_lost_s"]:
+        return "The centre of mass is never over the soles that touch the floor, so look at the start and the contacts."
+    joint, sag = metrics["at_margin_lost"]["joint"], metrics["at_margin_lost"]["sag_rad"] * DEGREES
+    lost = f"The centre of mass leaves the support polygon for good at {metrics['margin_lost_s']:.2f} s"
+    if sag >= _GIVES_WAY_DEG:
+        return f"{lost}, and by then the joints give way: {joint} by {sag:.1f}°."
+    return (
+        f"{lost}, with every joint within {sag:.1f}° of its target, so sag alone may not explain it. The start pose "
+        f"has a margin of {1000 * metrics['start_margin_m']:.0f} mm; look also at the contacts and the solver."
+    )
 
 
 def _plot_balance(page: list[Block], results: dict[str, Any]) -> None:

@@ -38,6 +38,7 @@ class Table:
     labels: int = 1
     """How many leading columns hold names rather than numbers."""
     in_terminal: bool = True
+    subtitle: str = ""
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,21 @@ class Plot:
     title: str
     png: bytes
     caption: str = ""
+    kind: str = "png"
 
     @property
     def address(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+        return f"data:image/{self.kind};base64," + base64.b64encode(self.png).decode()
 
 
-Block = Heading | Note | Table | Plot
+@dataclass(frozen=True)
+class Pictures:
+    title: str
+    pictures: Sequence[Plot]
+    caption: str = ""
+
+
+Block = Heading | Note | Table | Plot | Pictures
 
 
 def show(blocks: Sequence[Block]) -> None:
@@ -71,6 +80,8 @@ def show(blocks: Sequence[Block]) -> None:
             for row in block.rows:
                 table.add_row(*map(Text, row))
             console.print(Text(block.title, style="bold"))
+            if block.subtitle:
+                console.print(Text(block.subtitle, style="dim"))
             console.print(table)
 
 

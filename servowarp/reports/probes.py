@@ -6,7 +6,9 @@ from typing import Any
 
 from servowarp.reports import ablation, gate, home, replay, step, transfer
 from servowarp.reports.page import Block, Heading, Note, write_report
+from servowarp.reports.pictures import picture_blocks
 from servowarp.reports.servos import caution_notes
+from servowarp.reports.summary import with_summary
 from servowarp.results import Result
 
 _BLOCKS: dict[str, Callable[[Any, Any], list[Block]]] = {
@@ -22,15 +24,16 @@ _BLOCKS: dict[str, Callable[[Any, Any], list[Block]]] = {
 def publish_probe(result: Result, out: Path) -> None:
     """Print a probe's tables, and write its `result.json` and `report.html` into the folder `out`."""
     setup = next(iter(result.config["setups"].values()))
+    about = Note(
+        f"{setup['robot']} under {', '.join(result.config['setups'])}: {setup['worlds']} worlds, seed "
+        f"{setup['seed']}, engine {setup['engine']}. Every actuator meets the same starts and pushes. "
+        "Metrics carry 95% confidence intervals over worlds; bands in plots span the middle 80% of worlds."
+    )
     blocks: list[Block] = [
-        Note(
-            f"{setup['robot']} under {', '.join(result.config['setups'])}: {setup['worlds']} worlds, seed "
-            f"{setup['seed']}, engine {setup['engine']}. Every actuator meets the same starts and pushes. "
-            "Metrics carry 95% confidence intervals over worlds; bands in plots span the middle 80% of worlds."
-        ),
         *caution_notes(result.config["setups"].values()),
+        *picture_blocks(result),
     ]
     for name, options in result.config["probes"].items():
         results = result.results[name] if result.experiment == "probe" else result.results
         blocks += [Heading(name), *_BLOCKS[name](results, options)]
-    write_report(f"servowarp {result.experiment}", blocks, result, out)
+    write_report(f"servowarp {result.experiment}", [about, *with_summary(blocks, result)], result, out)

@@ -10,6 +10,7 @@ from pydantic import Field
 from servowarp.errors import ServowarpError
 from servowarp.progress import Progress
 from servowarp.settings import Positive
+from servowarp.sim.poses import Take
 from servowarp.sim.sim import Sim
 
 MAX_SAMPLES = 10_000_000
@@ -31,6 +32,8 @@ class Trace:
     """For every world of the batch: True unless it diverged or overflowed."""
     trouble: dict[str, int]
     """How many worlds "diverged", and how many "overflowed"."""
+    take: Take
+    """The first world's motion, until it falls."""
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[name]
@@ -52,6 +55,7 @@ class Recorder:
             )
         self._samples: dict[str, list[np.ndarray]] = {name: [] for name in readers}
         self._upright: list[np.ndarray] = []
+        self._take = Take(sim)
 
     def steps(self) -> Iterator[int]:
         """Until the duration is over, or no world is left standing."""
@@ -64,6 +68,7 @@ class Recorder:
 
     def sample(self, upright: np.ndarray) -> None:
         self._upright.append(upright)
+        self._take.watch(upright[0])
         with np.errstate(all="ignore"):  # a diverged world is NaN, and `finish` drops it
             for name, read in self._readers.items():
                 self._samples[name].append(np.array(read()))
@@ -79,6 +84,7 @@ class Recorder:
             fall_time=np.where(upright[-1], np.nan, fell_at)[valid],
             valid=valid,
             trouble={kind: int(worlds.sum()) for kind, worlds in trouble.items()},
+            take=self._take,
         )
 
 

@@ -12,6 +12,7 @@ from servowarp.results import SimResult, read_config
 from servowarp.results.base import result_file
 from servowarp.results.probes import check_probe_config
 from servowarp.sim.config import SimConfig
+from servowarp.sim.defaults import has_own_pd, on_hinges
 from servowarp.sim.engines.base import choose_engine
 from servowarp.sim.tuning import Tuning, with_defaults
 
@@ -59,10 +60,14 @@ def make_setups(
     }
 
     common: dict[str, Any] = {"worlds": DEFAULT_WORLDS} | base | _agreed(chosen, overrides) | overrides
+    if servo and not (actuators or saved) and not has_own_pd(SimConfig(**common)):
+        chosen = {name: read_choice(name) for name in ("matched_pd", "bam")}
     setups = {}
     for label, keys in chosen.items():
         setup = SimConfig(**common | {key: keys[key] for key in _OWN_KEYS if key in keys})
         setups[label] = setup.with_preset(servo).resolved().replace(engine=choose_engine(setup.engine)[0])
+        if isinstance(setup.actuator, str):
+            setups[label] = on_hinges(setups[label])
         if logged and label not in saved and (registers := logged(setups[label])):  # a repeat has them already
             setups[label] = with_defaults(setups[label], registers, over_config=isinstance(setup.actuator, str))
     takes_servo = [

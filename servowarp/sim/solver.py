@@ -1,5 +1,6 @@
 """The constraint solver's options: the user's over the XML's, and enough iterations for a servo's friction."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import mujoco
@@ -53,3 +54,10 @@ def doubts(option: Any, plan: Plan) -> list[str]:
         f"can slip, and a robot can fall for that alone. Try {_ENOUGH[name]}."
         for name in too_few_iterations(option, plan)
     ]
+
+
+def with_one_solver(setups: Mapping[str, SimConfig], solvers: Iterable[Mapping[str, Any]]) -> dict[str, SimConfig]:
+    """Where one setup's iterations were raised, all get as many. `solvers` are what each would run with alone."""
+    counts = [{name: solver[name] for name in _ENOUGH} for solver in solvers]
+    most = {name: max(each[name] for each in counts) for name in _ENOUGH if len({each[name] for each in counts}) > 1}
+    return {label: setup.replace(**most) for label, setup in setups.items()}

@@ -64,7 +64,8 @@ class Ablation(Probe):
         found = step | home["still"] | {f"worst_{key}": value for key, value in worst.items()}
         found |= {f"pushed_{key}": value for key, value in home.get("pushed", {}).items()}
         trouble = {kind: max(part[kind] for part in (step, *home.values())) for kind in ("diverged", "overflowed")}
-        return {key: found.get(key) for name in OUTCOMES for key in (name, f"{name}_ci")} | trouble
+        outcomes = {key: found.get(key) for name in OUTCOMES for key in (name, f"{name}_ci")}
+        return outcomes | trouble | {"poses": home["still"]["poses"]}
 
 
 def _the_two_sides(setups: Mapping[str, SimConfig]) -> tuple[SimConfig, SimConfig, dict[str, SimConfig]]:
@@ -73,7 +74,8 @@ def _the_two_sides(setups: Mapping[str, SimConfig]) -> tuple[SimConfig, SimConfi
     if not sides.keys() >= {PD, Bam} or sides[PD].groups[0].joints != sides[Bam].groups[0].joints:
         raise ServowarpError(
             "ablation runs between one pd and one bam actuator, each a single group on the same joints; "
-            "give any other actuator as well as these two"
+            "give any other actuator as well as these two. Where the XML has no gains, pd is a TOML file with "
+            'type = "pd" and a kp'
         )
     servo: Any = sides[Bam].groups[0]
     if servo.ensemble or servo.load()[0].firmware.control != "voltage":

@@ -16,7 +16,6 @@ from servowarp.sim.support_polygon import SupportPolygon
 from servowarp.sim.trunk import Trunk
 
 _PLOT_POINTS = 200
-_LANDED = 0.2  # s by which the drop at the start is over
 
 
 class Home(StandingProbe):
@@ -25,14 +24,18 @@ class Home(StandingProbe):
     duration: Seconds = 8.0
     sag_time: Seconds = 1.0
     """When a floating robot's sag is read, or just before its fall. A fixed base is read at the end."""
+    settle: Seconds = 0.5
+    """s in which a floating robot comes to rest. Its soles are found in that time, and its margin counts after it."""
 
     def measure(self, config: SimConfig, progress: Progress) -> dict[str, Any]:
         scene = Scene.of(config)
         if not scene.floats:
             return {"still": self._fixed(Sim(config.replace(feet=None)), progress)}
         sim = Sim(config.replace(feet=config.feet or Feet()), scene.add_floor)
+        support = SupportPolygon(sim)
+        support.settle(self.settle)
         return {
-            name: self._floating(sim, portion(progress, name, index, 2), pushed=name == "pushed")
+            name: self._floating(sim, support, portion(progress, name, index, 2), pushed=name == "pushed")
             | {"floor_added": scene.lacks_floor}
             for index, name in enumerate(("still", "pushed"))
         }
@@ -40,10 +43,10 @@ class Home(StandingProbe):
     def _fixed(self, sim: Sim, progress: Progress) -> dict[str, Any]:
         trace = record(sim, self.duration, lambda step: sim.home, {"sag": lambda: _sag(sim)}, progress)
         no_falls = {"fixed_base": True, "fall_fraction": 0.0, "mean_fall_time_s": None}
-        return trace.counts() | no_falls | _sag_metrics(sim, trace, self.duration)
+        return trace.counts() | no_falls | _sag_metrics(sim, trace, self.duration) | {"poses": trace.take.poses()}
 
-    def _floating(self, sim: Sim, progress: Progress, pushed: bool) -> dict[str, Any]:
-        trunk, support = Trunk(sim), SupportPolygon(sim)
+    def _floating(self, sim: Sim, support: SupportPolygon, progress: Progress, pushed: bool) -> dict[str, Any]:
+        trunk = Trunk(sim)
         readers = {
             "sag": lambda: _sag(sim),
             "margin": support.margin,
@@ -65,7 +68,11 @@ class Home(StandingProbe):
         metrics |= statistics.mean("mean_fall_time_s", trace.fall_time)
         metrics |= statistics.fraction("collapsed_fraction", collapsed)
         metrics |= statistics.mean("margin_lost_s", last_inside[fell])
-        metrics |= statistics.mean("least_margin_m", np.fmin.reduce(margin[trace.time >= _LANDED], initial=np.nan))
+        settled = trace.time[:, None] >= np.minimum(self.settle, np.fmin(trace.fall_time, self.duration) / 2)
+        metrics |= statistics.mean("least_margin_m", np.fmin.reduce(np.where(settled, margin, np.nan)))
+        metrics |= {"start_margin_m": support.start_margin(), "at_margin_lost": _sag_at(sim, trace, last_inside, fell)}
+        if not pushed:
+            metrics["poses"] = trace.take.poses()
         metrics |= _sag_metrics(sim, trace, self.sag_time)
         every = _stride(trace)
         metrics["series"] |= {
@@ -90,6 +97,14 @@ class Home(StandingProbe):
 
 def _sag(sim: Sim) -> np.ndarray:
     return (sim.joint_positions() - sim.start.qpos[sim.drive.addresses["qpos"]]).astype(np.float32)
+
+
+def _sag_at(sim: Sim, trace: Trace, times: np.ndarray, worlds: np.ndarray) -> dict[str, Any] | None:
+    """The joint that is furthest from its target, in these worlds and each at its own time."""
+    if not worlds.any():
+        return None
+    sag = np.abs(trace["sag"][np.searchsorted(trace.time, times[worlds]), np.flatnonzero(worlds)]).mean(axis=0)
+    return {"joint": sim.joint_names[int(sag.argmax())], "sag_rad": sag.max()}
 
 
 def _stride(trace: Trace) -> int:

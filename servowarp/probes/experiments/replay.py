@@ -24,6 +24,7 @@ from servowarp.probes.experiments.replay_gains import agreed_registers, remarks_
 from servowarp.progress import Progress, portion
 from servowarp.settings import Names
 from servowarp.sim.config import SimConfig
+from servowarp.sim.poses import Take
 from servowarp.sim.scene import Scene
 
 DEFAULT_WORLDS = 8  # logs are long, and only drawn settings make worlds differ
@@ -72,10 +73,19 @@ class Replay(Probe, ColumnOptions, Obstacles):
         scorer, everywhere = Scorer(episodes), np.ones(len(logs), dtype=bool)
         baselines, results = Baselines(scorer, everywhere, first, obstacles), {}
         for index, (label, setup) in enumerate(setups.items()):
-            played = Player(setup, logs, obstacles, setup.worlds).play(portion(progress, label, index, len(setups)))
+            player = Player(setup, logs, obstacles, setup.worlds)
+            played = player.play(portion(progress, label, index, len(setups)))
             baselines.set_unfitted(unfitted_setup(setup))
             results[label] = _score(scorer, played) | {"baselines": baselines.errors({"": everywhere})} | shared
+            results[label]["poses"] = _first_run(player, played).poses()
         return results
+
+
+def _first_run(player: Player, played: Played) -> Take:
+    sim, positions = player.sim, played.positions[0][:, 0]
+    qpos = np.tile(sim.start.qpos, (len(positions), 1))
+    qpos[:, sim.drive.addresses["qpos"][player.columns]] = positions
+    return Take.of_motion(sim, player.logs[0].time, qpos)
 
 
 def _score(scorer: Scorer, played: Played) -> dict[str, Any]:

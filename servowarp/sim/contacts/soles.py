@@ -33,9 +33,9 @@ def surface_points(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> np.
 
 
 def sole_points(model: mujoco.MjModel, start: mujoco.MjData, foot: Foot) -> np.ndarray:
-    """The outline of what a foot stands on in the start pose, in its body's frame."""
+    """The outline of what a foot stands on in this pose, in its body's frame."""
     points = np.concatenate([surface_points(model, start, geom) for geom in foot.geoms])
-    flatness = 0.02 * model.geom_rbound[foot.geoms].max()
+    flatness = 0.02 * max(model.geom_rbound[foot.geoms].max(), np.ptp(points, axis=0).max() / 2)
     sole = points[points[:, 2] <= points[:, 2].min() + flatness]
     outline = sole[list(dict.fromkeys((sole[:, :2] @ DIRECTIONS[:, ::5]).argmax(axis=0)))]
     return (outline - start.xpos[foot.body]) @ start.xmat[foot.body].reshape(3, 3)

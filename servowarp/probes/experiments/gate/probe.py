@@ -67,7 +67,8 @@ class Gate(StandingProbe):
 
             gait = PolicyGait(config, self.policy, self.duration)
             sensors = FootReaders(gait.sim)
-            return self.audit(sensors, gait.record(sensors.readers, progress))
+            trace = gait.record(sensors.readers, progress)
+            return self.audit(sensors, trace) | {"poses": trace.take.poses()}
         sim = Sim(config, partial(scene.harness, carried=self.carried))
         sensors, cycle = FootReaders(sim), stepping_targets(sim, self.period, self.lift, self.stride)
         settle = round(self.skip / sim.control_dt)
@@ -76,7 +77,8 @@ class Gate(StandingProbe):
         def targets(step: int) -> np.ndarray:
             return sim.home if step < settle else cycle[(step - settle) % len(cycle)]
 
-        return self.audit(sensors, record(sim, duration, targets, sensors.readers, progress))
+        trace = record(sim, duration, targets, sensors.readers, progress)
+        return self.audit(sensors, trace) | {"poses": trace.take.poses()}
 
     def audit(self, sensors: "FootReaders", trace: Trace) -> dict[str, Any]:
         """Every gate on each foot's first sensor, then each sensor on its own."""

@@ -88,6 +88,7 @@ class Step(StandingProbe):
         return metrics | {
             "unsettled_worlds": unsettled,
             "response": {"time_s": time[::every].round(6), "travel_rad": curve},
+            "poses": trace.take.poses(),
         }
 
     def _sweep(self, sim: Sim, progress: Progress) -> dict[str, Any]:

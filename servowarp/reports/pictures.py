@@ -1,0 +1,47 @@
+"""The robot at the start and at the end, drawn from the poses in a result."""
+
+import contextlib
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from servowarp.errors import ServowarpError
+from servowarp.reports.page import Block, Note, Pictures, Plot
+from servowarp.results import Result
+from servowarp.sim.config import SimConfig
+from servowarp.sim.painter import Painter
+from servowarp.sim.poses import find_poses
+
+_SIZE = 400, 320
+_SCENE = ("robot", "keyframe", "pose", "set_down", "zeros")  # a plugin need not be installed where a report is drawn
+
+
+def picture_blocks(result: Result) -> list[Block]:
+    """A pair of pictures for each "poses" in the results, or a note on why there are none."""
+    takes = list(find_poses(result.results))
+    if not takes:
+        return []
+    setup = next(iter(result.config["setups"].values()))
+    try:
+        painter = Painter.of(SimConfig(**{key: setup[key] for key in _SCENE if key in setup}), *_SIZE)
+    except ServowarpError as error:
+        return [Note(f"There are no pictures of the robot: {error}.", in_terminal=True)]
+    with contextlib.closing(painter):
+        if any(len(poses["start"]) != painter.model.nbody for _, poses in takes):
+            return [Note("There are no pictures of the robot: its file has other bodies now.", in_terminal=True)]
+        pictures = [picture for title, poses in takes for picture in _pair(painter, title, poses)]
+    return [Pictures("The robot at the start and at the end", pictures, "One world of each.")]
+
+
+def _pair(painter: Painter, title: str, poses: Mapping[str, Any]) -> list[Plot]:
+    both = np.array([poses["start"], poses["end"]], dtype=float)
+    aim, pictures = painter.aim(both), []
+    moments = "at the start", f"at {poses['end_s']:.3g} s" + ", as it falls" * poses["ended_early"]
+    for pose, moment in zip(both, moments, strict=True):
+        file = io.BytesIO()
+        Image.fromarray(painter.draw(pose, aim)).save(file, "JPEG", quality=85)
+        pictures.append(Plot(f"{title}: {moment}" if title else moment, file.getvalue(), kind="jpeg"))
+    return pictures
