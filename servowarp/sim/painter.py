@@ -13,24 +13,41 @@ from servowarp.actuators.groups import compile_spec
 from servowarp.errors import ServowarpError
 from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
+from servowarp.sim.start import robot_size
 
 _ADVICE = "without a display, set MUJOCO_GL=egl (Mesa's EGL needs no GPU) or MUJOCO_GL=osmesa"
 _SHOWN_GROUPS = 3  # MuJoCo shows the groups below this
-_BACKGROUND, _FLOOR, _SHAPE = (0.93, 0.95, 0.97, 1), (0.78, 0.81, 0.84, 1), (0.85, 0.55, 0.2, 1)
+_SHAPE = 0.85, 0.55, 0.2, 1
 
 
 def has_display() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-def show_shapes(model: mujoco.MjModel, root: int) -> None:
-    """Make the collision shapes visible on each of the robot's bodies that has nothing else to show."""
+def show_shapes(model: mujoco.MjModel, root: int) -> bool:
+    """Make the collision shapes visible on each body that has nothing else. True if the robot has only those."""
     alpha = model.geom_rgba[:, 3].copy()
     alpha[model.geom_matid >= 0] *= model.mat_rgba[model.geom_matid[model.geom_matid >= 0], 3]
     is_shown = (model.geom_group < _SHOWN_GROUPS) & (alpha > 0)
     is_robot = model.body_rootid[model.geom_bodyid] == root
-    bare = is_robot & ~np.isin(model.geom_bodyid, model.geom_bodyid[is_shown])
-    model.geom_group[bare], model.geom_matid[bare], model.geom_rgba[bare] = 0, -1, _SHAPE
+    bare = ~np.isin(model.geom_bodyid, model.geom_bodyid[is_shown])
+    model.geom_group[bare], model.geom_matid[bare & is_robot], model.geom_rgba[bare & is_robot] = 0, -1, _SHAPE
+    return bool(bare[is_robot].all())
+
+
+def _furnish(spec: mujoco.MjSpec, size: float) -> None:
+    """A sky, and squares on a plain floor, so that a motion can be seen against them."""
+    kinds, patterns = mujoco.mjtTexture, mujoco.mjtBuiltin
+    if not any(texture.type == kinds.mjTEXTURE_SKYBOX for texture in spec.textures):
+        sky = spec.add_texture(name="servowarp_sky", type=kinds.mjTEXTURE_SKYBOX, width=8, height=48)
+        sky.builtin, sky.rgb1 = patterns.mjBUILTIN_FLAT, [0.9, 0.93, 0.96]
+    squares = spec.add_texture(name="servowarp_floor", type=kinds.mjTEXTURE_2D, width=64, height=64)
+    squares.builtin, squares.rgb1, squares.rgb2 = patterns.mjBUILTIN_CHECKER, [0.85, 0.87, 0.9], [0.72, 0.75, 0.8]
+    material = spec.add_material(name="servowarp_floor", texuniform=True, texrepeat=[2 / size] * 2)
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = squares.name
+    for geom in spec.geoms:
+        if geom.type == mujoco.mjtGeom.mjGEOM_PLANE and not geom.material:
+            geom.material, geom.group = material.name, 0
 
 
 @dataclass(frozen=True)
@@ -51,7 +68,7 @@ class Painter:
         self._geoms = np.flatnonzero(np.isin(model.geom_bodyid, self._bodies))
         self._option = mujoco.MjvOption()
         self._option.sitegroup[:] = self._option.tendongroup[:] = 0
-        show_shapes(model, root)
+        self._is_bare = show_shapes(model, root)
         self._light(width, height)
         mujoco.mj_kinematics(model, self._data)
         mujoco.mj_comPos(model, self._data)
@@ -68,17 +85,15 @@ class Painter:
         """For the robot as its file has it, on the floor that a probe would give it."""
         scene, spec = Scene.of(setup), setup.load_spec()
         scene.add_floor(spec)
+        _furnish(spec, robot_size(scene.model, scene.start, scene.root))
         return cls(compile_spec(spec), scene.root, width, height)
 
     def _light(self, width: int, height: int) -> None:
         model, look = self.model, self.model.vis
         look.global_.offwidth, look.global_.offheight, look.global_.fovy = width, height, 35
         look.quality.shadowsize = 0  # shadows take most of the time where the CPU draws
-        look.rgba.fog, look.map.fogstart, look.map.fogend = _BACKGROUND, 50, 100
         if not model.nlight:
             look.headlight.active, look.headlight.ambient, look.headlight.diffuse = 1, [0.45] * 3, [0.55] * 3
-        is_plain = (model.geom_matid < 0) & (model.geom_rgba == [0.5, 0.5, 0.5, 1]).all(axis=1)
-        model.geom_rgba[is_plain & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE))] = _FLOOR
 
     def aim(self, poses: np.ndarray) -> Aim:
         """Choose one direction and distance for all these poses, from the robot's front left in the first."""
@@ -100,7 +115,6 @@ class Painter:
         self._renderer.update_scene(self._data, self._view, self._option)
         scene = self._renderer.scene
         scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
-        scene.flags[mujoco.mjtRndFlag.mjRND_FOG] = True  # its colour is the background's
         self._add_bones(scene, pose)
         return self._renderer.render()
 
@@ -123,10 +137,10 @@ class Painter:
         return np.array([points.min(axis=0), points.max(axis=0)])
 
     def _add_bones(self, scene: mujoco.MjvScene, pose: np.ndarray) -> None:
-        """Where most bodies have no shape at all, join each to its children and to its centre of mass."""
+        """On a robot with no visual shapes, join each shapeless body to its children or to its centre of mass."""
         model = self.model
         bare = self._bodies[model.body_geomnum[self._bodies] == 0]
-        if 2 * len(bare) < len(self._bodies):
+        if not self._is_bare:
             return
         capsule, colour = mujoco.mjtGeom.mjGEOM_CAPSULE, np.array(_SHAPE, dtype=np.float32)
         for body in bare:

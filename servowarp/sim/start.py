@@ -1,5 +1,6 @@
 """The state after a reset: a keyframe, the user's pose over it, and a floating robot set down on its floor."""
 
+import copy
 from collections.abc import Callable, Mapping
 
 import mujoco
@@ -33,6 +34,7 @@ def find_start(model: mujoco.MjModel, root: int, config: SimConfig) -> tuple[muj
             notes.insert(0, "The model has no keyframe, so the robot starts in its default pose; `pose` sets another.")
         if config.set_down is not False:
             notes += _set_down(model, data, root, always=bool(config.set_down or posed or not has_keyframe))
+        notes += _overlaps(model, data, root)
     mujoco.mj_kinematics(model, data)
     mujoco.mj_comPos(model, data)
     return data, notes
@@ -88,17 +90,13 @@ def _enter_limits(model: mujoco.MjModel, data: mujoco.MjData, root: int, posed: 
 
 def _set_down(model: mujoco.MjModel, data: mujoco.MjData, root: int, *, always: bool) -> list[str]:
     height = model.jnt_qposadr[model.body_jntadr[root]] + 2
-    size, trial = robot_size(model, data, root), mujoco.MjData(model)
-    trial.qpos, trial.mocap_pos, trial.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
+    size, trial = robot_size(model, data, root), copy.copy(data)
     is_robot = model.body_rootid[model.geom_bodyid] == root
     is_floor = model.body_weldid[model.geom_bodyid] == 0
 
     def is_inside(lift: float) -> bool:
         trial.qpos[height] = data.qpos[height] + lift
-        mujoco.mj_kinematics(model, trial)
-        mujoco.mj_flex(model, trial)
-        mujoco.mj_collision(model, trial)
-        pairs = trial.contact.geom[(trial.contact.dist < 0) & (trial.contact.geom >= 0).all(axis=1)]
+        pairs = _penetrating(model, trial, 0.0)
         return bool((is_robot[pairs] & is_floor[pairs[:, ::-1]]).any())
 
     if not floor_geoms(model, root):
@@ -113,6 +111,21 @@ def _set_down(model: mujoco.MjModel, data: mujoco.MjData, root: int, *, always: 
     data.qpos[height] += lift
     where, way = ("inside", "raised") if lift > 0 else ("above", "lowered")
     return [f"The robot would start {where} its floor, so it is {way} by {1000 * abs(lift):.1f} mm to stand on it."]
+
+
+def _overlaps(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> list[str]:
+    pairs = model.geom_bodyid[_penetrating(model, copy.copy(data), _RESTING_DEPTH * robot_size(model, data, root))]
+    own = pairs[(model.body_rootid[pairs] == root).all(axis=1)]
+    named = dict.fromkeys(" and ".join(model.body(body).name or f"body {body}" for body in pair) for pair in own)
+    return [f"Links overlap in the start pose, and will be pushed apart: {'; '.join(named)}."] * bool(named)
+
+
+def _penetrating(model: mujoco.MjModel, data: mujoco.MjData, depth: float) -> np.ndarray:
+    """(pairs, 2) geoms that are deeper in each other than this."""
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_flex(model, data)
+    mujoco.mj_collision(model, data)
+    return data.contact.geom[(data.contact.dist < -depth) & (data.contact.geom >= 0).all(axis=1)]
 
 
 def _first_touch(is_inside: Callable[[float], bool], step: float) -> float | None:

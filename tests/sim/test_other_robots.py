@@ -59,6 +59,12 @@ def test_a_name_in_the_pose_goes_over_a_pattern(tmp_path):
             make(quadruped(tmp_path), pose=pose)
 
 
+def test_links_that_overlap_at_the_start_are_named(tmp_path):
+    crossed = {"fl_hip": 1.57, "hl_hip": -1.57, ".*knee": -0.3}
+    assert "overlap in the start pose" in said(make(quadruped(tmp_path), pose=crossed))
+    assert "overlap" not in said(make(quadruped(tmp_path)))
+
+
 def test_one_iteration_is_raised_for_a_servo_and_said(tmp_path, caplog):
     xml = (DATA / "microduck.xml").read_text("utf-8").replace('iterations="10" ls', 'iterations="1" ls')
     robot, servo = write(tmp_path, xml), sw.Bam(servo="sts3215")
