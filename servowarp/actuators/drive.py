@@ -11,6 +11,7 @@ from servowarp.actuators.discharge import Discharge
 from servowarp.actuators.groups import Group, Plan
 from servowarp.actuators.mjcf.backlash import backlash_name
 from servowarp.actuators.mjcf.joints import actuators_of, control_address
+from servowarp.actuators.model_fields import checksums
 from servowarp.actuators.pipeline import CommandPipeline
 from servowarp.errors import ServowarpError
 from servowarp.runtime.kernels import Flags, Mask, Reals, bind, kernel, records
@@ -75,6 +76,8 @@ class Drive:
     def __init__(self, plan: Plan, host: Host, seed: int = 0, prefix: str = "") -> None:
         refuse_options(host.model)
         self.plan, self.host = plan, host
+        self.model_checksums = checksums(host.model)
+        """Taken before a servo writes into the model. They tell whether a saved state belongs to it."""
         self.random = RandomStreams(host.worlds, seed, host.real, host.device)
         self.addresses = _addresses(plan, host.model, prefix)
         shape = host.worlds, len(plan.joints)

@@ -70,6 +70,8 @@ class CommandPipeline:
         depth = 1 << int(ends.max()).bit_length()
         self.longest_delay = depth - 1
         """In physics steps: what the history of targets has room for."""
+        self.clipped_steps = wp.zeros(shape, dtype=wp.int32, device=device)
+        """How often `ctrlrange` has clipped the target. An episode's first step clears it."""
         lowest, highest = np.array([joint.target_range for joint in joints]).T
         arrays = PipelineArrays.pack(
             host.real,
@@ -86,6 +88,7 @@ class CommandPipeline:
             highest_target=highest,
             delay_steps=self.delay_steps,
             lags=wp.zeros(shape, dtype=wp.int32, device=device),
+            clipped_steps=self.clipped_steps,
             history=wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),
             open_circuit=self.open_circuit,
             drop_gain=self.drop_gain,

@@ -65,6 +65,7 @@ class PipelineArrays(Struct):
     highest_target: Reals1D
     delay_steps: StepRanges
     lags: Ints
+    clipped_steps: Ints
     history: Reals3D
     # Battery:
     open_circuit: Reals
@@ -82,6 +83,12 @@ class PipelineArrays(Struct):
 
 
 @func
+def is_clipped(target: Real, lowest: Real, highest: Real) -> bool:
+    """By more than float32 rounds a target that is at the limit."""
+    return wp.abs(target - clip(target, lowest, highest)) > type(target)(1e-6)
+
+
+@func
 def _encoder(on: PipelineArrays, world: int, column: int) -> Real:
     angle = on.qpos[world, non_negative(on.qpos_at[column])]
     gap = on.backlash_at[column]
@@ -94,8 +101,10 @@ def _send_signals(on: PipelineArrays, world: int, joint: int, column: int, draw:
     on.velocity[world, column] = on.qvel[world, non_negative(on.dofs[column])]
 
     ring = non_negative(on.history.shape[1] - 1)  # the depth is a power of two
-    target = clip(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
-    on.history[world, draw.step & ring, column] = target
+    target, lowest, highest = on.targets[world, column], on.lowest_target[column], on.highest_target[column]
+    on.history[world, draw.step & ring, column] = clip(target, lowest, highest)
+    clipped = wp.where(is_clipped(target, lowest, highest), 1, 0)
+    on.clipped_steps[world, column] = on.clipped_steps[world, column] + clipped
     ends = on.delay_steps[world, column]
     lag = wp.min(ends[0] + int(draw.fraction * float(ends[1] - ends[0] + 1)), ends[1])
     lag = wp.min(lag, on.lags[world, column] + draw.most_growth)
@@ -140,6 +149,7 @@ def step_kernel(real: Any) -> wp.Kernel:
             drop = _voltage_drop(on, world)
         else:
             for column in range(on.dofs.shape[0]):
+                on.clipped_steps[world, column] = 0
                 angle = _encoder(on, world, column)
                 for age in range(on.history.shape[1]):
                     on.history[world, age, column] = angle

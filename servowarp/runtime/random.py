@@ -95,6 +95,7 @@ class RandomStreams:
 
     def reseed(self, seed: int) -> None:
         """Start every world's sequence again. It takes effect in full at the next reset."""
+        self.seed = seed
         self.counters.seed.assign(np.random.SeedSequence(seed).generate_state(1).view(np.int32))
         self.counters.episode.zero_()
 

@@ -13,15 +13,21 @@ from servowarp.actuators.drive import Drive
 from servowarp.actuators.mjcf.joints import match_names
 from servowarp.errors import ServowarpError
 from servowarp.sim import arrays
+from servowarp.sim.state import HasState
 
 
-class HasParameters(ABC):
+class HasParameters(HasState, ABC):
     drive: Drive
     joint_names: list[str]
 
     def condition(self) -> Condition:
         """The windings' temperatures, the battery's charge, and what has shut down, tripped or cut off."""
         return read_condition(self.drive)
+
+    def clipped_fraction(self) -> np.ndarray:
+        """(worlds, joints): the share of this episode's physics steps in which `ctrlrange` clipped the target."""
+        steps = self.drive.random.counters.step.numpy()[:, None]
+        return np.where(steps > 0, self.drive.pipeline.clipped_steps.numpy() / np.maximum(steps, 1), 0.0)
 
     def get_parameter(self, name: str) -> np.ndarray:
         """A copy, as (worlds, joints). It is NaN for the joints whose actuator has no such parameter.

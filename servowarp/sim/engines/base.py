@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import warp as wp
 
@@ -30,6 +30,12 @@ class Engine(Host, Protocol):
 
     def flag_trouble(self, status: wp.array) -> None:
         """Add to each world's `status` what the engine has noticed."""
+
+    def snapshot(self) -> Any:
+        """A copy of the worlds' state, of the derived fields that are read, and of the model's per-world fields."""
+
+    def restore(self, snapshot: Any) -> None:
+        """Go back to a snapshot of this engine, or of another with the same model and number of worlds."""
 
 
 def choose_engine(requested: str) -> tuple[str, str]:

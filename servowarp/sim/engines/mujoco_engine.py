@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any
 
 import mujoco
 import mujoco.batch
@@ -28,9 +30,16 @@ class MujocoEngine:
         self.threads = max(1, min(threads or cores(), worlds // _WORLDS_PER_THREAD))
         self._capture = graph and self.threads == 1 and can_capture(self.device)
         self._errors = np.zeros(worlds, dtype=np.int32)
+        self._outputs: dict[str, wp.array] = {}
+        """The derived fields that are read. The batch keeps no others."""
+        self._has_own_constants = False
 
     def data(self, name: str) -> wp.array:
-        return share(self.batch.bind(name))
+        bound = self.batch.bind(name)
+        shared = share(bound)
+        if bound.size and not bound.flags.writeable:
+            self._outputs[name] = shared
+        return shared
 
     def per_world(self, name: str) -> wp.array:
         return share(self.batch.expand(name))
@@ -57,10 +66,42 @@ class MujocoEngine:
         with _quiet():
             if constants:
                 self.batch.set_const(worlds)
+                self._has_own_constants = True
             try:
                 self.batch.forward(worlds)
             except mujoco.batch.SimulationError as error:
                 self._record(error)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "rows": [rows.copy() for rows in (self.batch.state, self.batch.warning, self._errors)],
+            "outputs": {name: output.numpy().copy() for name, output in self._outputs.items()},
+            "model": {name: field.copy() for name, field in self._expanded().items()},
+            "has_own_constants": self._has_own_constants,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        model = {name: attrgetter(name)(self.model) for name in self._expanded()} | snapshot["model"]
+
+        def write() -> None:
+            for name, values in model.items():
+                live = self.batch.expand(name)
+                live[...] = values if name in snapshot["model"] or not np.ndim(values) else values[: live.shape[1]]
+            for live, rows in zip((self.batch.state, self.batch.warning, self._errors), snapshot["rows"], strict=True):
+                live[...] = rows
+
+        write()
+        # The mean inertia is in no field, and an output that was not saved must not stay from another time.
+        constants = snapshot["has_own_constants"] or self._has_own_constants
+        if constants or self._outputs.keys() - snapshot["outputs"].keys():
+            self.refresh(wp.ones(self.worlds, dtype=wp.bool, device=self.device), constants)
+            write()
+        for name, values in snapshot["outputs"].items():
+            self.data(name).numpy()[...] = values
+
+    def _expanded(self) -> dict[str, np.ndarray]:
+        fields = {name: self.batch.expanded(name) for name in mujoco.batch.MODEL_FIELDS}
+        return {name: field for name, field in fields.items() if field is not None and field.size}
 
     def _record(self, error: mujoco.batch.SimulationError) -> None:
         """The failed worlds keep their last state, and the others have run."""

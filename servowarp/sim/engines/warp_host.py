@@ -1,5 +1,6 @@
 """A MuJoCo Warp model and data as a `Host`: ours, the user's, or mjlab's."""
 
+from dataclasses import is_dataclass
 from typing import Any
 
 import mujoco
@@ -7,12 +8,16 @@ import mujoco_warp as mjw
 import numpy as np
 import warp as wp
 
+from servowarp.actuators.model_fields import physical_fields
 from servowarp.errors import ServowarpError, suggest
+from servowarp.runtime.memory import write_array
 
 # What `set_const` derives from masses and armature. Left shared, every world would get the first one's.
 _INERTIAL_CONSTANTS = ("body_subtreemass", "body_invweight0", "dof_invweight0", "tendon_invweight0", "actuator_acc0")
 # And from sizes and positions.
 _GEOMETRIC_CONSTANTS = ("geom_aabb", "geom_rbound", "tendon_length0", "eq_data")
+# What moves nothing, but may be set for each world.
+_SEEN = ("geom_", "site_", "cam_", "light_", "mat_")
 
 
 class WarpHost:
@@ -55,10 +60,64 @@ class WarpHost:
         with wp.ScopedDevice(self.device):
             mjw.set_const(self.warp_model, self.warp_data)
 
+    def snapshot(self) -> dict[str, Any]:
+        """All of the data, and the model's parameters: the user's loop may read or randomise any of them."""
+        parts = {"data": _arrays_in(self.warp_data), "model": self._parameters()}
+        return {part: {name: live.numpy().copy() for name, live in arrays.items()} for part, arrays in parts.items()}
+
+    def restore(self, snapshot: dict[str, Any], may_replace: bool = True) -> None:
+        """A model field that was saved for each world, and is shared here, is replaced by one with all rows."""
+        data, saved = _arrays_in(self.warp_data), snapshot["model"]
+        for name in sorted(data.keys() | snapshot["data"].keys()):
+            if name not in data or np.shape(snapshot["data"].get(name))[: data[name].ndim] != data[name].shape:
+                raise ServowarpError(
+                    f"the state was saved with another size of {name}; make the data with the same room for contacts "
+                    "and constraints, under the same MuJoCo Warp"
+                )
+        shared = [name for name, live in self._parameters().items() if len(saved.get(name, ())) > len(live)]
+        if shared and not may_replace:
+            raise ServowarpError(
+                f"the state has a {shared[0]} for each world, which replaces an array that your graph has captured; "
+                "call set_state() once before you capture"
+            )
+        for name in shared:
+            if name == "stat.meaninertia":
+                self.expand_constants()
+            else:
+                self._own(name)
+        for name, live in self._parameters().items():
+            if name in saved:
+                write_array(live, saved[name][np.arange(len(live)) % len(saved[name])])
+        for name, live in data.items():
+            write_array(live, snapshot["data"][name])
+
+    def _parameters(self) -> dict[str, wp.array]:
+        names = {*physical_fields(self.model), "stat.meaninertia", "opt.gravity"}
+        return {
+            name: live
+            for name, live in _arrays_in(self.warp_model).items()
+            if _is_real(live) and (name in names or name in self.fields or name.startswith(_SEEN))
+        }
+
+
+def _arrays_in(holder: Any, prefix: str = "") -> dict[str, wp.array]:
+    """Those of a dataclass and of the dataclasses in it, but for the empty ones."""
+    found = {}
+    for name, value in vars(holder).items():
+        if isinstance(value, wp.array) and value.size:
+            found[prefix + name] = value
+        elif is_dataclass(value):
+            found |= _arrays_in(value, f"{prefix}{name}.")
+    return found
+
+
+def _is_real(array: wp.array) -> bool:
+    return bool(getattr(array.dtype, "_wp_scalar_type_", array.dtype) == wp.float32)
+
 
 def _flatten(array: wp.array) -> wp.array:
     """A (worlds, n) float32 view of a contiguous array of scalars, vectors or matrices."""
-    if getattr(array.dtype, "_wp_scalar_type_", array.dtype) != wp.float32:
+    if not _is_real(array):
         raise TypeError("only fields of real numbers can be shared")
     width = array.size // len(array) * getattr(array.dtype, "_length_", 1)
     view = wp.array(ptr=array.ptr or 0, dtype=wp.float32, shape=(len(array), width), device=array.device)
