@@ -15,11 +15,14 @@ import warp as wp
 from servowarp.actuators import groups
 from servowarp.actuators.base import ActuatorConfig, Readouts
 from servowarp.actuators.battery import Battery
+from servowarp.actuators.condition import ConditionWatch
 from servowarp.actuators.drive import Drive
 from servowarp.errors import ServowarpError
 from servowarp.sim import arrays
 from servowarp.sim.config import SimConfig
+from servowarp.sim.engines.plain_snapshot import PlainSnapshots
 from servowarp.sim.parameters import HasParameters
+from servowarp.sim.target_ranges import show_target_ranges
 
 _STAMP = "servowarp"
 _MEND = "call `plan = sw.prepare(spec, actuator)` on its MjSpec, then compile that spec"
@@ -43,6 +46,7 @@ def prepare(
     if not config.groups:
         raise ServowarpError("the list of actuators is empty; give at least one config")
     plan = groups.prepare(spec, config.groups, config.battery or Battery(), leave_others=True)
+    show_target_ranges(spec, plan)
     spec.add_text(name=_STAMP, data=_fingerprint(plan))
     return plan
 
@@ -102,6 +106,7 @@ class Servos(HasParameters):
         qpos, at = host.data("qpos").numpy(), self.drive.addresses
         self.targets.assign(qpos[:, at["qpos"]] + np.where(at["backlash"] >= 0, qpos[:, at["backlash"]], 0))
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
+        self._watch_condition = ConditionWatch(self.drive)
         self.reset()
 
     def step(self, targets: Any = None) -> None:
@@ -112,6 +117,8 @@ class Servos(HasParameters):
             self._refuse_capture("targets", "a float32 Warp array of (worlds, joints)")
             arrays.load(self.targets, targets, "targets")
         self.drive.step()
+        if not self._host.device.is_capturing:
+            self._watch_condition()
 
     def reset(self, worlds: Any = None) -> None:
         """Begin a new episode in all worlds, or in those given as a boolean mask or as indices."""
@@ -135,6 +142,8 @@ class Servos(HasParameters):
 
 
 class _PlainServos(Servos):
+    _carries = ("drive", "_last_time")
+
     def step(self, targets: Any = None) -> None:
         now = self._host.state.time
         if now < self._last_time:  # mj_resetData, or the viewer's reset button
@@ -158,6 +167,9 @@ class _WarpServos(Servos):
         self._expand_fields()
         super().set_parameters(worlds, joints, **values)
 
+    def _restore_physics(self, snapshot: Any) -> None:
+        self._host.restore(snapshot, may_replace=not self._was_captured)
+
     def _expand_fields(self) -> None:
         """Give each world its own inertia and torque limits. That replaces arrays which a graph would point at."""
         if self._was_captured and not self._has_own_inertia:
@@ -180,7 +192,7 @@ class _WarpServos(Servos):
         super().step(targets)
 
 
-class _PlainHost:
+class _PlainHost(PlainSnapshots):
     real, worlds, threads = wp.float64, 1, 1
 
     def __init__(self, model: mujoco.MjModel, state: mujoco.MjData) -> None:

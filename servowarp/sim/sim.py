@@ -25,6 +25,7 @@ from servowarp.sim.engines.base import Engine, choose_engine
 from servowarp.sim.parameters import HasParameters
 from servowarp.sim.randomize import Randomizer
 from servowarp.sim.robot import set_integration
+from servowarp.sim.state import SavedState
 
 CONTROL_PERIOD = 0.02
 _START_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
@@ -43,6 +44,8 @@ class Sim(HasParameters):
 
     `edit` may change the robot's `MjSpec` before the actuators are put in.
     """
+
+    _carries = ("drive", "status", "randomizer", "_feet")
 
     def __init__(self, config: SimConfig, edit: Callable[[mujoco.MjSpec], None] | None = None) -> None:
         config = config.resolved()
@@ -179,6 +182,14 @@ class Sim(HasParameters):
             self.engine.step()
         self._after_steps()
         self.engine.flag_trouble(self.status)
+
+    def set_state(self, state: SavedState) -> None:
+        super().set_state(state)
+        self.config = self.config.replace(seed=self.drive.random.seed)
+
+    def _settings(self) -> dict[str, Any]:
+        unbound = {"robot", "actuator", "battery", "seed", "graph", "threads"}  # checked in the base, or of no effect
+        return super()._settings() | self.config.model_dump(mode="json", exclude=unbound)
 
     def health(self) -> health.Health:
         return health.Health.from_status(self.status.numpy())
