@@ -10,6 +10,7 @@ import warp as wp
 from mjlab.actuator.actuator import Actuator
 
 from servowarp.actuators.base import Readouts
+from servowarp.actuators.condition import Condition, read_condition
 from servowarp.actuators.mjcf.backlash import is_play
 from servowarp.actuators.mjcf.joints import motor_of
 from servowarp.errors import ServowarpError
@@ -76,6 +77,10 @@ class ServoActuator(Actuator):
     def readouts(self) -> Readouts:
         """Warp arrays over all of the entity's servo joints, in the order of `shared.joint_names`."""
         return self.shared.drive.readouts
+
+    def condition(self) -> Condition:
+        """Temperatures, charge, and what has shut down, tripped or cut off. Its joints are those of `readouts`."""
+        return read_condition(self.shared.drive)
 
     def set_lags(self, lags: torch.Tensor, env_ids: Worlds | None = None) -> None:
         """As in mjlab, the lags last until they are next drawn."""

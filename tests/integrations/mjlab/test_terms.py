@@ -83,6 +83,9 @@ def test_every_term_at_once_moves_as_in_plain_mujoco():
         theirs.append(robot.joint_pos[0].numpy().copy())
     assert (np.abs(ours).max(axis=0) > [0.1, 0.014] * 3).all()
     np.testing.assert_allclose(theirs, ours, atol=2e-3)
+    heat = env.scene["robot"].actuators[0].condition().temperature
+    np.testing.assert_allclose(heat, servos.condition().temperature, atol=0.1)
+    assert heat.max() > 26
 
 
 def test_both_configs_and_a_robots_file_give_the_same_joints():
