@@ -16,13 +16,16 @@ import warp as wp
 from servowarp.actuators import groups
 from servowarp.actuators.base import ActuatorConfig, Readouts
 from servowarp.actuators.battery import Battery
+from servowarp.actuators.condition import ConditionWatch
 from servowarp.actuators.drive import Drive
 from servowarp.actuators.mjcf.joints import actuators_of, is_disabled
 from servowarp.errors import ServowarpError
 from servowarp.sim import arrays
 from servowarp.sim.config import SimConfig
+from servowarp.sim.engines.plain_snapshot import PlainSnapshots
 from servowarp.sim.parameters import HasParameters
 from servowarp.sim.solver import doubts
+from servowarp.sim.target_ranges import show_target_ranges
 
 _STAMP = "servowarp"
 _MEND = "call `plan = sw.prepare(spec, actuator)` on its MjSpec, then compile that spec"
@@ -50,6 +53,7 @@ def prepare(
     groups.prepare(rehearsal, config.groups, config.battery or Battery(), leave_others=True)
     groups.compile_spec(rehearsal)
     plan = groups.prepare(spec, config.groups, config.battery or Battery(), leave_others=True)
+    show_target_ranges(spec, plan)
     spec.add_text(name=_STAMP, data=_fingerprint(plan))
     for note in plan.notes:
         log.warning(note)
@@ -111,6 +115,7 @@ class Servos(HasParameters):
         qpos, at = host.data("qpos").numpy(), self.drive.addresses
         self.targets.assign(qpos[:, at["qpos"]] + np.where(at["backlash"] >= 0, qpos[:, at["backlash"]], 0))
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
+        self._watch_condition = ConditionWatch(self.drive)
         self.reset()
 
     def step(self, targets: Any = None) -> None:
@@ -121,6 +126,8 @@ class Servos(HasParameters):
             self._refuse_capture("targets", "a float32 Warp array of (worlds, joints)")
             arrays.load(self.targets, targets, "targets")
         self.drive.step()
+        if not self._host.device.is_capturing:
+            self._watch_condition()
 
     def reset(self, worlds: Any = None) -> None:
         """Begin a new episode in all worlds, or in those given as a boolean mask or as indices."""
@@ -144,6 +151,8 @@ class Servos(HasParameters):
 
 
 class _PlainServos(Servos):
+    _carries = ("drive", "_last_time")
+
     def step(self, targets: Any = None) -> None:
         now = self._host.state.time
         if now < self._last_time:  # mj_resetData, or the viewer's reset button
@@ -167,6 +176,9 @@ class _WarpServos(Servos):
         self._expand_fields()
         super().set_parameters(worlds, joints, **values)
 
+    def _restore_physics(self, snapshot: Any) -> None:
+        self._host.restore(snapshot, may_replace=not self._was_captured)
+
     def _expand_fields(self) -> None:
         """Give each world its own inertia and torque limits. That replaces arrays which a graph would point at."""
         if self._was_captured and not self._has_own_inertia:
@@ -189,7 +201,7 @@ class _WarpServos(Servos):
         super().step(targets)
 
 
-class _PlainHost:
+class _PlainHost(PlainSnapshots):
     real, worlds, threads = wp.float64, 1, 1
 
     def __init__(self, model: mujoco.MjModel, state: mujoco.MjData) -> None:
