@@ -70,7 +70,7 @@ def test_a_run_is_compared_exported_and_resumed(tmp_path):
     np.testing.assert_allclose(Policy(tmp_path / "again.onnx")(observations), Policy(run)(observations), atol=1e-6)
     new, old = (onnx.load(path) for path in (tmp_path / "again.onnx", run / "policy.onnx"))
     assert (new.graph.input, new.graph.output) == (old.graph.input, old.graph.output)
-    assert (new.metadata_props, new.ir_version) == (old.metadata_props, old.ir_version)
+    assert all(entry in new.metadata_props for entry in old.metadata_props) and new.ir_version == old.ir_version
     assert [opset.version for opset in new.opset_import] == [13]
     config = TrainConfig.load(run / "config.json")
     assert holds(config.model_dump(mode="json"), read("run/config.json")["config"])

@@ -9,6 +9,10 @@ from servowarp.cli.options import given
 from servowarp.cli.tuning_options import with_tuning_options
 from servowarp.errors import ServowarpError
 
+CONTRACT_HELP = "A TOML file of what the policy's metadata lacks. [default: NAME.toml beside NAME.onnx]"
+JOINTS_HELP = "The joints that the policy drives, by whole name; may repeat."
+CALM_HELP = "Leave out noise, pushes and the robot's randomisation. [default: no-calm]"
+
 
 @with_tuning_options()
 def evaluate(
@@ -27,10 +31,14 @@ def evaluate(
     video: Annotated[Path | None, Option(help="Film the first world into this .gif or .mp4.")] = None,
     viewer: Annotated[bool, Option("--viewer", help="Show the first world in MuJoCo's viewer.")] = False,
     out: Annotated[Path, Option(help="The folder for result.json and report.html.")] = Path("runs/eval"),
+    robot: Annotated[str | None, Option(help="An MJCF file. [default: its run's, or microduck]")] = None,
+    contract: Annotated[Path | None, Option(help=CONTRACT_HELP)] = None,
+    joints: Annotated[list[str] | None, Option(metavar="PATTERN", help=JOINTS_HELP)] = None,
+    calm: Annotated[bool | None, Option(help=CALM_HELP)] = None,
     *,
     tuning: dict[str, Any],
 ) -> None:
-    """Score a walking policy, and film it or watch it."""
+    """Score a walking policy on any robot, and film it or watch it."""
     from servowarp import training
     from servowarp.cli.progress import progress_bar
     from servowarp.files import make_folder
@@ -39,6 +47,7 @@ def evaluate(
     if command and random_commands:
         raise ServowarpError("give --command or --random-commands, not both")
     options = given(command=command, duration=duration, worlds=worlds, seed=seed, engine=engine) | tuning
+    options |= given(robot=robot, contract=contract, joints=joints, calm=calm)
     options |= {"command": None} if random_commands else {}
     make_folder(out)
     with progress_bar() as progress:

@@ -1,76 +1,96 @@
-"""A walking policy as an ONNX file: 61 observations in, 14 joint offsets from the home pose out."""
+"""A policy as an ONNX file, with the contract that its metadata and its TOML file state."""
 
 import hashlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from servowarp.envs.tasks.velocity.observations import ACTOR_SIZE
 from servowarp.envs.tasks.velocity.robot import JOINTS
 from servowarp.errors import ServowarpError, suggest
-from servowarp.files import DATA, naming
+from servowarp.files import DATA, naming, read_table
+from servowarp.policies.contract import ContractSource, read_contract
+from servowarp.policies.metadata import read_metadata, recipe_contract
+from servowarp.policies.network import Network
 
 BUNDLED_POLICIES = ("pd", "bam")
 POLICY_FILE = "policy.onnx"
-_NUMBERS = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
-_CONTRACT = f"a Microduck policy takes {ACTOR_SIZE} observations and gives {JOINTS} actions"
+_CONFIG_KEYS = {"actuator", "type", "robot", "worlds", "preset", "env", "ppo", "iterations"}
+_NO_CONTRACT = (
+    f"with no contract it is taken for Microduck's, which takes {ACTOR_SIZE} observations and gives {JOINTS} actions. "
+    "For another, write `joints`, `default_pose`, `action_scale` and `observations` in a TOML file, and pass it as "
+    "--contract (see docs/policies.md)"
+)
 
 
 class Policy:
-    """`source` is a bundled policy's name, an ONNX file, or the folder of a run."""
+    """`source` is a bundled policy's name, an ONNX file, or the folder of a run.
 
-    def __init__(self, source: str | Path) -> None:
-        self.source = source if source in BUNDLED_POLICIES else str(Path(source).expanduser().resolve())
+    `contract` is a TOML file, or its keys, to lay over the metadata. None takes NAME.toml beside NAME.onnx, if any.
+    """
+
+    def __init__(self, source: str | Path, contract: ContractSource | None = None) -> None:
+        self.source = source_of(source)
         path = DATA / "policies" / source if source in BUNDLED_POLICIES else Path(self.source)
         self.path = path = path / POLICY_FILE if path.is_dir() else path
         self.label = path.parent.name if path.name == POLICY_FILE else path.stem
         with naming(source):
-            self._session = _open(path)
-            self._check_contract()
+            _check_file(path)
+            self._network = Network(path)
+            self._exporter, recorded = read_metadata(self._network.metadata)
+        self._given = read_contract(_beside(path) if contract is None else contract)
+        with naming(source):
+            if self._exporter == "unknown" and not self._given.table():
+                self._check_microducks_sizes()
+                recorded = recipe_contract()
+            self._contract = recorded.overlaid(self._given)
         self.sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
 
-    def _check_contract(self) -> None:
-        inputs = self._session.get_inputs()
-        if len(inputs) != 1:
-            names = ", ".join(port.name for port in inputs)
-            raise ServowarpError(f"has {len(inputs)} inputs ({names}), as a recurrent policy would; {_CONTRACT}")
-        port = inputs[0]
-        shape = [size if isinstance(size, int) else None for size in port.shape]
-        if shape[:-1] not in ([], [None], [1]) or shape[-1:] not in ([], [None], [ACTOR_SIZE]):
-            raise ServowarpError(f"its input has shape {port.shape}; {_CONTRACT}")
-        if port.type not in _NUMBERS:
-            raise ServowarpError(f"its input is a {port.type}; {_CONTRACT}, as floating-point numbers")
-        self._input, self._number = port.name, _NUMBERS[port.type]
-        outputs = [port.name for port in self._session.get_outputs()]
-        self._output = "actions" if "actions" in outputs else outputs[0]
-        # A robot runs one observation at a time, so many exports take nothing else.
-        self._row_shape = {(): (-1,), (1,): (1, -1)}.get(tuple(shape[:-1])) if shape else None  # type: ignore[arg-type]
-        self(np.zeros((2, ACTOR_SIZE)))
+    def _check_microducks_sizes(self) -> None:
+        network = self._network
+        if network.size not in (None, ACTOR_SIZE):
+            raise ServowarpError(f"its input has shape {network.input_shape}; {_NO_CONTRACT}")
+        try:
+            count = self._count_actions(ACTOR_SIZE)
+        except ServowarpError as error:
+            raise ServowarpError(f"{error}; {_NO_CONTRACT}") from None
+        if count != JOINTS:
+            raise ServowarpError(f"its output has shape {network.output_shape}; {_NO_CONTRACT}")
+
+    def _count_actions(self, size: int) -> int:
+        count = self(np.zeros((2, size))).shape[1]
+        self.reset()
+        return count
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
-        """(worlds, 61) to (worlds, 14)."""
-        rows = np.asarray(observations, dtype=self._number)
-        batches = [rows] if self._row_shape is None else [row.reshape(self._row_shape) for row in rows]
-        try:
-            outputs = [np.asarray(self._session.run([self._output], {self._input: batch})[0]) for batch in batches]
-        except Exception as error:  # onnxruntime's errors share no other base
-            raise ServowarpError(f"cannot be run ({' '.join(str(error).split())}); {_CONTRACT}") from None
-        actions = np.vstack(outputs)
-        if actions.shape != (len(rows), JOINTS) or actions.dtype.kind != "f":
-            raise ServowarpError(f"its output has shape {list(outputs[0].shape)} and type {actions.dtype}; {_CONTRACT}")
-        return actions
+        """(worlds, observations) to (worlds, actions). A recurrent policy keeps each world's state between calls."""
+        return self._network(observations)
+
+    def reset(self, worlds: np.ndarray | None = None) -> None:
+        """Clear the recurrent state of all worlds, or of a mask of them."""
+        self._network.reset(worlds)
 
     def act(self, observations: Any) -> np.ndarray:
-        """For an `Env`'s "actor" observations."""
-        actions = self(observations.numpy())
+        """For an `Env`'s "actor" observations, or for a NumPy array."""
+        actions = self(observations if isinstance(observations, np.ndarray) else observations.numpy())
         if not np.isfinite(actions).all():
             raise ServowarpError(f"{self.source}: the policy gave NaN or infinity; check its weights and normaliser")
         return actions
 
 
-def _open(path: Path) -> onnxruntime.InferenceSession:
+def source_of(source: str | Path) -> str:
+    """A bundled name, or an absolute path."""
+    return str(source if source in BUNDLED_POLICIES else Path(source).expanduser().resolve())
+
+
+def _beside(path: Path) -> ContractSource:
+    """NAME.toml, unless it is the config of a simulation or of a training."""
+    file = path.with_suffix(".toml")
+    return file if file.is_file() and not read_table(file).keys() & _CONFIG_KEYS else {}
+
+
+def _check_file(path: Path) -> None:
     if not path.is_file():
         hint = "give an ONNX file or a run's folder"
         if not path.suffix and path.parent == Path.cwd().resolve():  # a bare name
@@ -78,10 +98,3 @@ def _open(path: Path) -> onnxruntime.InferenceSession:
         raise ServowarpError(f"no such policy; {hint}")
     if path.suffix in (".pt", ".pth"):
         raise ServowarpError("this is a torch file; `servowarp export` makes ONNX of a checkpoint")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # its idle threads would spin, and take cores from the physics
-    options.log_severity_level = 4
-    try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:
-        raise ServowarpError(f"not an ONNX model that onnxruntime can load ({' '.join(str(error).split())})") from None

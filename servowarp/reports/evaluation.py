@@ -1,11 +1,11 @@
 """The report of `servowarp eval`, and the metrics of a walk as table cells."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from servowarp.reports.metrics import cell, trouble_notes
-from servowarp.reports.page import Table, write_report
+from servowarp.reports.metrics import DEGREES, cell, trouble_notes
+from servowarp.reports.page import Block, Note, Table, write_report
 from servowarp.reports.servos import caution_notes
 from servowarp.results import Result
 
@@ -14,6 +14,8 @@ _MAIN = (
     ("survival", "Upright, %", 100, 0),
     ("upright_s", "For, s", 1, 1),
     ("forward_speed_mps", "Ahead, m/s", 1, 3),
+    ("distance_m", "Distance, m", 1, 2),
+    ("heading_drift_rad", "Drift, °", DEGREES, 0),
     ("tracking_error_mps", "Error, m/s", 1, 3),
     ("saturation_fraction", "Saturated, %", 100, 1),
     ("mechanical_power_w", "Shaft, W", 1, 2),
@@ -24,16 +26,28 @@ _MORE = (
     ("yaw_error_radps", "Yaw error, rad/s", 1, 3),
     ("steps_per_s", "Steps a second", 1, 2),
     ("alternating_fraction", "Steps that alternate, %", 100, 1),
-    ("flight_fraction", "Time with both feet up, %", 100, 1),
+    ("flight_fraction", "Time with all feet up, %", 100, 1),
     ("return", "Return, by the recipe's weights", 1, 1),
 )
 COLUMNS = [heading for _, heading, _, _ in _MAIN]
-METHOD = (
-    "One episode a world, with the recipe's noise, pushes and first-stage randomisation. All but the first two "
-    "metrics cover the time before a fall. The error is the distance between the trunk's velocity and the command at "
+_METHOD = (
+    "All but the first two metrics cover the time before a fall. Distance is the straight line from the start, and "
+    "drift is the turn beyond the command; both are medians. "
+    "The error is the distance between the trunk's velocity and the command at "
     "each instant, so a waddle's sway counts. Saturated is the share of joints at a torque, current or PWM limit. "
     "Shaft power sums |torque × speed|. Intervals are 95%, over worlds."
 )
+
+
+def method(options: Mapping[str, Any]) -> str:
+    met = "no noise, pushes or" if options.get("calm") else "noise, pushes and"
+    return f"One episode a world, with {met} randomisation of the robot. {_METHOD}"
+
+
+def assumption_notes(runs: Iterable[Mapping[str, Any]], who: str = "") -> list[Block]:
+    """Each once, though several runs share it."""
+    said = dict.fromkeys(text for metrics in runs for text in metrics.get("assumptions", ()))
+    return [Note(f"Assumed{who}: {text}", in_terminal=True) for text in said]
 
 
 def row(metrics: Mapping[str, Any]) -> list[str]:
@@ -49,6 +63,8 @@ def publish_eval(result: Result, out: Path) -> None:
     title = (
         f"Policy {metrics['policy']} under {label}: {setup['worlds']} episodes of {options['duration']:g} s, {asked}"
     )
+    title += ", calm" if options.get("calm") else ""
     rows = [[heading, cell(metrics, key, scale, digits)] for key, heading, scale, digits in _MAIN + _MORE]
-    blocks = [*caution_notes([setup]), *trouble_notes(label, metrics), Table(title, ["Metric", "Value"], rows, METHOD)]
+    blocks = [*caution_notes([setup]), *assumption_notes([metrics]), *trouble_notes(label, metrics)]
+    blocks.append(Table(title, ["Metric", "Value"], rows, method(options)))
     write_report("servowarp eval", blocks, result, out)

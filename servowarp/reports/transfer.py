@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from servowarp.reports.evaluation import COLUMNS, METHOD, row
+from servowarp.reports.evaluation import COLUMNS, assumption_notes, method, row
 from servowarp.reports.metrics import cell, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, plot
@@ -11,12 +11,15 @@ from servowarp.reports.plots import colour, plot
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     runs = [(policy, label, metrics) for policy, under in results.items() for label, metrics in under.items()]
     page = [note for policy, label, metrics in runs for note in trouble_notes(f"{policy} under {label}", metrics)]
+    for policy, under in results.items():
+        page += assumption_notes(under.values(), f" for {policy}")
     x, y, yaw = options["command"]
     title = (
         f"Each policy under each actuator for {options['duration']:g} s, asked for ({x:g}, {y:g}) m/s, {yaw:g} rad/s"
     )
+    title += ", calm" if options.get("calm") else ""
     rows = [[policy, label, *row(metrics)] for policy, label, metrics in runs]
-    page.append(Table(title, ["Policy", "Actuator", *COLUMNS], rows, METHOD, labels=2))
+    page.append(Table(title, ["Policy", "Actuator", *COLUMNS], rows, method(options), labels=2))
     _plot_matrix(page, results)
     sweeps = [(policy, label, metrics["sweep"]) for policy, label, metrics in runs if "sweep" in metrics]
     for policy, label, cells in sweeps:

@@ -14,6 +14,16 @@ class EvalResult(SimResult, experiment="eval"):
     def forward_speed_mps(self) -> float | None:
         return self._at("forward_speed_mps")
 
+    @property
+    def heading_drift_rad(self) -> float | None:
+        """The median over episodes of the absolute turn beyond the command. None in a result of release 0.1."""
+        return self.results.get("heading_drift_rad")
+
+    @property
+    def distance_m(self) -> float | None:
+        """The median over episodes of the straight line from the start to the end, or to the fall."""
+        return self.results.get("distance_m")
+
 
 class CompareResult(Result, experiment="compare"):
     def final_reward(self, side: str) -> float:

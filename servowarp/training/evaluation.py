@@ -4,14 +4,14 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from servowarp.envs.env import Env
 from servowarp.errors import ServowarpError
 from servowarp.files import naming, read_table
-from servowarp.policies.evaluation import AHEAD, Twist, walk, walking_task
+from servowarp.policies.evaluation import ContractOption, describe, make_walker, walk
 from servowarp.policies.policy import Policy
+from servowarp.policies.walker import AHEAD, Twist
 from servowarp.progress import Progress, silent
 from servowarp.results import EvalResult
-from servowarp.settings import Settings
+from servowarp.settings import Names, Settings
 from servowarp.sim import render
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Seconds
@@ -26,6 +26,12 @@ class EvalOptions(Settings):
     command: Twist | None = AHEAD
     """x and y in m/s, yaw in rad/s. None draws commands as the recipe does."""
     duration: Seconds = 20.0
+    contract: ContractOption = None
+    """A TOML file, or its keys, for what the policy's metadata lacks. None takes the one beside the policy."""
+    joints: Names | None = None
+    """Whole-name patterns of the joints that the policy drives."""
+    calm: bool = False
+    """Leave out noise, pushes and the robot's randomisation."""
 
 
 def evaluate(
@@ -39,15 +45,21 @@ def evaluate(
     progress: Progress = silent,
     **options: Any,
 ) -> EvalResult:
-    """One episode in each world. `options` are `command`, `duration`, `SimConfig` fields, and `kp` and the like.
+    """One episode in each world.
 
+    `options` are `command`, `duration`, `contract`, `joints`, `calm`, `SimConfig` fields such as `robot`, and `kp`
+    and the like.
     With neither `actuator` nor `config`, a run's policy meets the robot and actuator that it was trained on.
     `video` and `viewer` show the first world.
     """
-    own: dict[str, Any] = {key: options.pop(key) for key in ("command", "duration") if key in options}
+    own: dict[str, Any] = {key: options.pop(key) for key in EvalOptions.model_fields if key in options}
     own |= {} if policy is None else {"policy": str(policy)}
-    settings = EvalOptions(**read_earlier_run(config).get("probes", {}).get("eval", {}) | own)
-    loaded = Policy(settings.policy)
+    earlier = read_earlier_run(config).get("probes", {}).get("eval", {})
+    settings = EvalOptions(**earlier | own)
+    if policy is not None and earlier and "contract" not in own and not _is_same(policy, earlier.get("policy")):
+        settings = settings.replace(contract=None)  # that of another policy
+    loaded = Policy(settings.policy, settings.contract)
+    settings = settings.replace(policy=loaded.source, contract=loaded._given.table() or None)
     if servo is not None and actuator is None:
         actuator = "bam"
     if config is None:
@@ -61,16 +73,20 @@ def evaluate(
         raise ServowarpError("eval takes one actuator: name it with --actuator, or use `servowarp probe transfer`")
     ((label, setup),) = setups.items()
 
-    env = Env(walking_task(setup, settings.command, settings.duration))
+    walker = make_walker(setup, loaded, settings.command, settings.duration, calm=settings.calm, joints=settings.joints)
     with contextlib.ExitStack() as screens:
-        watchers = [screens.enter_context(render.video(env.sim, Path(video)))] if video else []
-        watchers += [screens.enter_context(render.viewer(env.sim))] if viewer else []
-        metrics = walk(env, loaded, progress, lambda: all(watch() for watch in watchers))
+        watchers = [screens.enter_context(render.video(walker.sim, Path(video)))] if video else []
+        watchers += [screens.enter_context(render.viewer(walker.sim))] if viewer else []
+        metrics = walk(walker, progress, lambda: all(watch() for watch in watchers)).summary()
     record = {
-        "probes": {"eval": settings.replace(policy=loaded.source).model_dump(mode="json")},
+        "probes": {"eval": settings.model_dump(mode="json")},
         "setups": {label: setup.model_dump(mode="json")},
     }
-    return EvalResult("eval", record, {"policy": loaded.label, "policy_sha256": loaded.sha256} | metrics)
+    return EvalResult("eval", record, {"policy": loaded.label} | describe(walker, loaded) | metrics)
+
+
+def _is_same(policy: str | Path, source: str | None) -> bool:
+    return source in (policy, str(Path(policy).expanduser().resolve()))
 
 
 def _trained_on(policy: Policy) -> SimConfig:
@@ -80,5 +96,5 @@ def _trained_on(policy: Policy) -> SimConfig:
         return SimConfig(actuator="bam")
     with naming(record):
         env = TrainConfig.load(record).env
-    keys = "robot", "actuator", "battery", "timestep", "substeps", "integrator", "keyframe"
+    keys = "robot", "actuator", "battery", "timestep", "substeps", "integrator", "keyframe", "pose"
     return SimConfig(**{key: getattr(env, key) for key in keys})

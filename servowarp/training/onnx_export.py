@@ -3,7 +3,9 @@
 import io
 import json
 import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -12,7 +14,11 @@ from tensordict import TensorDict
 
 from servowarp.envs.tasks.velocity.observations import ACTOR_SIZE
 from servowarp.envs.tasks.velocity.robot import JOINT_NAMES, JOINTS
+from servowarp.errors import ServowarpError
 from servowarp.files import write_whole
+from servowarp.policies.metadata import CONTRACT_KEY, recipe_contract
+from servowarp.sim.robot import load_spec
+from servowarp.sim.sim import CONTROL_PERIOD
 from servowarp.training.checkpoint import Checkpoint
 from servowarp.training.learner import runner_config
 
@@ -52,9 +58,21 @@ def export(checkpoint: Checkpoint | str | Path, path: str | Path) -> None:
     model = onnx.load_from_string(content.getvalue())
     model.producer_name, model.producer_version = "servowarp", ""
     about = {"joint_names": JOINT_NAMES, "home": checkpoint.learner["home"], "iterations": checkpoint.iterations}
+    about[CONTRACT_KEY] = _contract(checkpoint)
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(model)
     write_whole(Path(path), model.SerializeToString())
+
+
+def _contract(checkpoint: Checkpoint) -> dict[str, Any]:
+    env = checkpoint.config.env
+    timestep = env.timestep
+    with suppress(ServowarpError):  # the robot's file may have moved since the run
+        timestep = timestep or float(load_spec(env.robot).option.timestep)
+    period = CONTROL_PERIOD
+    if timestep:
+        period = timestep * (env.substeps or max(1, round(CONTROL_PERIOD / timestep)))
+    return recipe_contract(checkpoint.learner["home"], round(1 / period, 9), timestep).table()
 
 
 def load_actor(checkpoint: Checkpoint) -> MLPModel:

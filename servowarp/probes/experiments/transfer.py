@@ -7,15 +7,16 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
-from servowarp.envs.env import Env
 from servowarp.errors import ServowarpError, suggest
-from servowarp.policies.evaluation import AHEAD, Twist, walk, walking_task
-from servowarp.policies.policy import BUNDLED_POLICIES, Policy
+from servowarp.policies.evaluation import ContractOption, describe, make_walker, walk
+from servowarp.policies.policy import BUNDLED_POLICIES, Policy, source_of
+from servowarp.policies.walker import AHEAD, Twist, Walker
 from servowarp.probes.base import Probe
 from servowarp.progress import Progress, portion
 from servowarp.settings import Names, NonNegative, Positive
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Seconds
+from servowarp.sim.sim import Sim
 from servowarp.sim.tuning import at_voltage
 
 _SWEEP_SHARE = 4  # a cell of the sweep gets a quarter of the worlds
@@ -24,7 +25,7 @@ _SWEEP_SHARE = 4  # a cell of the sweep gets a quarter of the worlds
 def _as_sources(given: Any) -> Any:
     """With absolute paths, so that a result repeats from any folder."""
     sources = given if isinstance(given, list | tuple) else [given]
-    return [Policy(source).source if isinstance(source, str | Path) else source for source in sources]
+    return [source_of(source) if isinstance(source, str | Path) else source for source in sources]
 
 
 class Transfer(Probe):
@@ -36,6 +37,12 @@ class Transfer(Probe):
     command: Twist = AHEAD
     """x and y in m/s, yaw in rad/s."""
     duration: Seconds = 20.0
+    contract: ContractOption = None
+    """A TOML file, or its keys, for every policy. None takes the one beside each."""
+    joints: Names | None = None
+    """Whole-name patterns of the joints that the policies drive."""
+    calm: bool = False
+    """Leave out noise, pushes and the robot's randomisation."""
     sweep: bool = True
     """Also run one policy over `voltages` and `delays`, under the first actuator that has a battery."""
     sweep_policy: str | None = None
@@ -52,34 +59,40 @@ class Transfer(Probe):
         powered = next((label for label, setup in setups.items() if self.sweep and _has_battery(setup)), None)
         grid = list(product(self.voltages, self.delays)) if powered else []
         cells = [_at(setups[str(powered)], voltage, delay) for voltage, delay in grid]
-        for cell in cells:  # check every voltage and delay before the long runs
-            Env(walking_task(cell.replace(worlds=1), self.command, self.duration))
-
         pairs = list(product(policies, setups))
+        runs = [*((name, setups[label]) for name, label in pairs), *((swept, cell) for cell in cells)]
+        for name, setup in runs:  # check every contract, voltage and delay before the long runs
+            self._walker(setup.replace(worlds=1), policies[name])
+
         parts = _SWEEP_SHARE * len(pairs) + len(grid)
         results: dict[str, Any] = {name: {} for name in policies}
         for index, (name, label) in enumerate(pairs):
             part = portion(progress, f"{name} under {label}", index, parts / _SWEEP_SHARE)  # type: ignore[arg-type]
             results[name][label] = self._walk(setups[label], policies[name], part)
         for index, ((voltage, delay), cell) in enumerate(zip(grid, cells, strict=True), start=parts - len(grid)):
-            metrics = self._walk(cell, policies[swept], portion(progress, f"{voltage:g} V, {delay:g} s", index, parts))
+            part = portion(progress, f"{voltage:g} V, {delay:g} s", index, parts)
+            metrics = walk(self._walker(cell, policies[swept]), part).summary()
+            metrics["policy_sha256"] = policies[swept].sha256
             results[swept][powered].setdefault("sweep", []).append({"voltage_v": voltage, "delay_s": delay} | metrics)
         return results
 
     def _load_policies(self) -> dict[str, Policy]:
         policies: dict[str, Policy] = {}
-        for policy in map(Policy, self.policies):
+        for policy in (Policy(source, self.contract) for source in self.policies):
             if policies.setdefault(policy.label, policy) is not policy:
                 raise ServowarpError(f"two policies have the label {policy.label!r}; rename a file or folder")
         return policies
 
+    def _walker(self, setup: SimConfig, policy: Policy) -> Walker:
+        return make_walker(setup, policy, self.command, self.duration, calm=self.calm, joints=self.joints)
+
     def _walk(self, setup: SimConfig, policy: Policy, progress: Progress) -> dict[str, Any]:
-        env = Env(walking_task(setup, self.command, self.duration))
-        return walk(env, policy, progress) | {"policy_sha256": policy.sha256}
+        walker = self._walker(setup, policy)
+        return walk(walker, progress).summary() | describe(walker, policy)
 
 
 def _has_battery(setup: SimConfig) -> bool:
-    plan = Env(walking_task(setup.replace(worlds=1), None, 1.0)).sim.drive.plan
+    plan = Sim(setup.replace(worlds=1, feet=None)).drive.plan
     return any(group.actuator.usual_voltage for group in plan.groups)
 
 

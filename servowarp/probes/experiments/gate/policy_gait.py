@@ -1,8 +1,11 @@
 """A policy's own gait, with no harness, for the gate probe to audit."""
 
-from servowarp.envs.env import Env
-from servowarp.policies.evaluation import AHEAD, FirstEndings, walking_task
+from collections.abc import Sequence
+
+from servowarp.policies.contract import ContractSource
+from servowarp.policies.evaluation import make_walker
 from servowarp.policies.policy import Policy
+from servowarp.policies.walker import AHEAD
 from servowarp.progress import Progress
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contacts.feet import Feet
@@ -12,18 +15,24 @@ from servowarp.sim.recorder import Readers, Recorder, Trace
 class PolicyGait:
     """Make the readers for `sim` first, then call `record`."""
 
-    def __init__(self, config: SimConfig, policy: str, duration: float) -> None:
-        self._policy = Policy(policy)
-        feet = (config.feet or Feet()).replace(names=None, gate="normal")
+    def __init__(
+        self,
+        config: SimConfig,
+        policy: str,
+        duration: float,
+        contract: ContractSource | None = None,
+        joints: Sequence[str] | None = None,
+        calm: bool = False,
+    ) -> None:
+        loaded, feet = Policy(policy, contract), config.feet or Feet()
         # The episode outlasts the recording, whose last sample would otherwise show a reset.
-        self._env = Env(walking_task(config, AHEAD, 2 * duration + 1).replace(feet=feet))
-        self.sim = self._env.sim
+        self._walker = make_walker(config, loaded, AHEAD, 2 * duration + 1, calm=calm, joints=joints, feet=feet)
+        self.sim, self.assumptions = self._walker.sim, self._walker.assumptions
         self._duration = duration
 
     def record(self, readers: Readers, progress: Progress) -> Trace:
-        env, endings = self._env, FirstEndings(self._env)
         recorder = Recorder(self.sim, self._duration, readers, progress)
         for _ in recorder.steps():
-            env.step(self._policy.act(env.observations["actor"]))
-            recorder.sample(endings.follow())
-        return recorder.finish(endings.trouble())
+            self._walker.step()
+            recorder.sample(self._walker.running)
+        return recorder.finish(self._walker.trouble())

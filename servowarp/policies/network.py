@@ -1,0 +1,144 @@
+"""An ONNX network run over a batch of worlds, whatever its batch size, with any recurrent state that it has."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from servowarp.errors import ServowarpError
+
+_NUMBERS = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
+_OBSERVATION_NAMES = ("obs", "observation", "observations")
+_ACTION_NAMES = ("actions", "action", "continuous_actions")
+_DIRECTION = re.compile(r"input|output|next|new|prev|(?<![a-z])(in|out)(?![a-z])|[^a-z0-9]")
+
+
+@dataclass(frozen=True)
+class _State:
+    """An input that takes what an output gave a step before."""
+
+    input: str
+    output: str
+    shape: tuple[int | None, ...]
+    """None marks the batch's axis."""
+    number: Any
+
+
+class Network:
+    def __init__(self, path: Path) -> None:
+        self._session = session = _open(path)
+        self.metadata: dict[str, str] = dict(session.get_modelmeta().custom_metadata_map)
+        inputs, outputs = session.get_inputs(), session.get_outputs()
+        if not inputs:
+            raise ServowarpError("has no input, and a policy takes observations")
+        for port in (port for port in inputs if port.type not in _NUMBERS):
+            raise ServowarpError(f"its input {port.name!r} is a {port.type}; a policy takes floating-point numbers")
+        observed, acted = _named(inputs, _OBSERVATION_NAMES), _named(outputs, _ACTION_NAMES)
+        self._input, self._number, self.input_shape = observed.name, _NUMBERS[observed.type], observed.shape
+        self._states = _pair(inputs, observed, [port for port in outputs if port is not acted])
+        self._outputs = [acted.name, *(state.output for state in self._states)]
+
+        shape = _sizes(observed)
+        row = shape[1:] if len(shape) > 1 else shape
+        self.size = math.prod(row) if row and None not in row else None  # type: ignore[arg-type]
+        """Values in one observation, where the file says."""
+        self._row = (-1,) if len(row) < 2 else tuple(size or -1 for size in row)
+        # A robot runs one observation at a time, so many exports take nothing else.
+        self._is_batched = not shape or (len(shape) > 1 and shape[0] is None)
+        self._is_batched &= all(None in state.shape for state in self._states)
+        self._lead = () if len(shape) == 1 else (1,)
+        if len(shape) > 1 and shape[0] not in (None, 1):
+            raise ServowarpError(f"its input has shape {observed.shape}; export it with a batch of 1, or of any size")
+        self.output_shape: list[int] = []
+        """Of the last run."""
+        self._memory: list[np.ndarray] = []  # worlds first, then the state's shape for a batch of 1
+
+    def reset(self, worlds: np.ndarray | None = None) -> None:
+        """Clear the recurrent state of all worlds, or of a mask of them."""
+        if worlds is None:
+            self._memory = []
+        for memory in self._memory:
+            memory[worlds] = 0
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        rows = np.asarray(observations, dtype=self._number)
+        if not self._memory or len(self._memory[0]) != len(rows):
+            self._memory = [np.zeros((len(rows), *(n or 1 for n in s.shape)), s.number) for s in self._states]
+        try:
+            actions = self._run_batch(rows) if self._is_batched else self._run_rows(rows)
+        except Exception as error:  # onnxruntime's errors share no other base
+            raise ServowarpError(f"cannot be run ({' '.join(str(error).split())})") from None
+        self.output_shape = list(actions[0].shape)
+        joined = np.concatenate([np.atleast_2d(each) for each in actions])
+        if len(joined) != len(rows) or joined.dtype.kind != "f":
+            raise ServowarpError(f"its output has shape {self.output_shape} and type {joined.dtype}, so is no action")
+        return joined.reshape(len(rows), -1)
+
+    def _run_batch(self, rows: np.ndarray) -> list[np.ndarray]:
+        feed = {self._input: rows if len(self._row) == 1 else rows.reshape(len(rows), *self._row)}
+        axes = [state.shape.index(None) + 1 for state in self._states]
+        views = [memory.swapaxes(0, axis)[0] for memory, axis in zip(self._memory, axes, strict=True)]
+        feed |= {state.input: np.ascontiguousarray(view) for state, view in zip(self._states, views, strict=True)}
+        actions, *states = self._session.run(self._outputs, feed)
+        for view, state in zip(views, states, strict=True):
+            view[:] = state
+        return [np.asarray(actions)]
+
+    def _run_rows(self, rows: np.ndarray) -> list[np.ndarray]:
+        actions, kept = [], list(zip(self._states, self._memory, strict=True))
+        for world, row in enumerate(rows.reshape(len(rows), *self._lead, *self._row)):
+            feed = {self._input: row} | {state.input: memory[world] for state, memory in kept}
+            action, *states = self._session.run(self._outputs, feed)
+            actions.append(np.asarray(action))
+            for memory, state in zip(self._memory, states, strict=True):
+                memory[world] = state
+        return actions
+
+
+def _sizes(port: Any) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in port.shape)
+
+
+def _named(ports: list[Any], names: tuple[str, ...]) -> Any:
+    return next((port for port in ports if port.name in names), ports[0])
+
+
+def _pair(inputs: list[Any], observed: Any, outputs: list[Any]) -> list[_State]:
+    """Each further input with its output: by name, as h_in and h_out, or else by shape and order."""
+
+    def stem(port: Any) -> str:
+        return _DIRECTION.sub("", port.name.lower())
+
+    def fits(port: Any, output: Any) -> bool:
+        sizes = zip(_sizes(port), _sizes(output), strict=False)
+        return len(port.shape) == len(output.shape) and all(a == b or None in (a, b) for a, b in sizes)
+
+    states, others = [], [port for port in inputs if port is not observed]
+    for port in others:
+        unclaimed = [output for output in outputs if stem(output) not in map(stem, others)]
+        matches = [output for output in outputs if stem(output) == stem(port)]
+        matches = matches or [output for output in unclaimed if fits(port, output)]
+        if not matches:
+            raise ServowarpError(
+                f"has {len(inputs)} inputs ({', '.join(each.name for each in inputs)}), and no output gives the next "
+                f"{port.name!r}; a policy takes one observation, and recurrent state in pairs such as h_in and h_out"
+            )
+        if _sizes(port).count(None) > 1:
+            raise ServowarpError(f"its state {port.name!r} has shape {port.shape}; fix every size but the batch's")
+        outputs = [output for output in outputs if output is not matches[0]]
+        states.append(_State(port.name, matches[0].name, _sizes(port), _NUMBERS[port.type]))
+    return states
+
+
+def _open(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # its idle threads would spin, and take cores from the physics
+    options.log_severity_level = 4
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise ServowarpError(f"not an ONNX model that onnxruntime can load ({' '.join(str(error).split())})") from None
