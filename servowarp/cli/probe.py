@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from servowarp.cli.evaluate import CALM_HELP, CONTRACT_HELP, JOINTS_HELP
 from servowarp.cli.replay import replay
 from servowarp.cli.tuning_options import with_tuning_options
 
@@ -94,9 +95,13 @@ def gate(
     foot: Annotated[list[str] | None, Option(help="A foot's geom or body; may repeat. [default: found]")] = None,
     duration: Annotated[float | None, Option(help="Seconds of standing. [default: 8]")] = None,
     policy: Annotated[str | None, Option(help="Walk by this policy: bam, pd, an ONNX file or a run's folder.")] = None,
+    contract: Annotated[Path | None, Option(help=CONTRACT_HELP)] = None,
+    joints: Annotated[list[str] | None, Option(metavar="PATTERN", help=JOINTS_HELP)] = None,
+    calm: Annotated[bool | None, Option(help=CALM_HELP)] = None,
 ) -> dict[str, Any]:
     """Compare contact gates with the true sole-to-floor distance."""
-    return {"foot_names": foot, "duration": duration, "policy": policy}
+    walk = {"policy": policy, "contract": contract, "joints": joints, "calm": calm}
+    return {"foot_names": foot, "duration": duration, **walk}
 
 
 @app.command()
@@ -131,10 +136,14 @@ def transfer(
     sweep_policy: Annotated[str | None, Option(help="The label of the policy to sweep. [default: the last]")] = None,
     voltage: Annotated[list[float] | None, Option(help="Of the sweep; may repeat. [default: 5, 6.5, 8.2]")] = None,
     delay: Annotated[list[float] | None, Option(help="Seconds; may repeat. [default: 0, 0.02, 0.04, 0.06]")] = None,
+    contract: Annotated[Path | None, Option(help=CONTRACT_HELP)] = None,
+    joints: Annotated[list[str] | None, Option(metavar="PATTERN", help=JOINTS_HELP)] = None,
+    calm: Annotated[bool | None, Option(help=CALM_HELP)] = None,
 ) -> dict[str, Any]:
     """Run each walking policy under each actuator: what does training on the wrong one cost?"""
     swept = {"sweep": sweep, "sweep_policy": sweep_policy, "voltages": voltage, "delays": delay}
-    return {"policies": policy, "command": command, "duration": duration, **swept}
+    walk = {"contract": contract, "joints": joints, "calm": calm}
+    return {"policies": policy, "command": command, "duration": duration, **swept, **walk}
 
 
 app.command()(with_shared_options(replay))

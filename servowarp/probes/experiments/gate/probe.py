@@ -6,9 +6,10 @@ from typing import Annotated, Any, ClassVar
 
 import mujoco
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from servowarp.errors import ServowarpError
+from servowarp.policies.contract import as_table
 from servowarp.probes.base import StandingProbe
 from servowarp.probes.experiments.gate.scores import Footfalls, score
 from servowarp.progress import Progress, portion
@@ -46,7 +47,11 @@ class Gate(StandingProbe):
     carried: Share = 0.1
     """The share of the weight that the harness takes in the gait."""
     policy: str | None = None
-    """A Microduck policy whose own walk, for `duration` and with no harness, replaces the scripted gait."""
+    """A policy whose own walk, for `duration` and with no harness, replaces the scripted gait."""
+    contract: Annotated[dict[str, Any] | None, BeforeValidator(as_table)] = None
+    """The policy's, as in `eval`. So are `joints` and `calm`."""
+    joints: Names | None = None
+    calm: bool = False
 
     def measure(self, config: SimConfig, progress: Progress) -> dict[str, Any]:
         scene, feet = Scene.of(config), config.feet or Feet()
@@ -65,9 +70,11 @@ class Gate(StandingProbe):
             # Imported here, since it loads Gymnasium and onnxruntime.
             from servowarp.probes.experiments.gate.policy_gait import PolicyGait
 
-            gait = PolicyGait(config, self.policy, self.duration)
+            gait = PolicyGait(config, self.policy, self.duration, self.contract, self.joints, self.calm)
             sensors = FootReaders(gait.sim)
-            return self.audit(sensors, gait.record(sensors.readers, progress))
+            return self.audit(sensors, gait.record(sensors.readers, progress)) | {"assumptions": gait.assumptions}
+        if self.contract or self.joints or self.calm:
+            raise ServowarpError("--contract, --joints and --calm are for a policy's walk; add --policy")
         sim = Sim(config, partial(scene.harness, carried=self.carried))
         sensors, cycle = FootReaders(sim), stepping_targets(sim, self.period, self.lift, self.stride)
         settle = round(self.skip / sim.control_dt)
