@@ -16,20 +16,20 @@ from servowarp.identification.search.folds import FOLDS, MANY_TRACKS, deal_folds
 from servowarp.identification.search.ladder import CONTAINS
 from servowarp.identification.search.problem import Problem
 from servowarp.identification.search.space import Box, Values, parameter_of
-from servowarp.progress import Progress
+from servowarp.progress import Progress, portion
 from servowarp.servos.parameters import BEYOND_BAM, FRICTION, LIMITS
 
 MIN_LOGS = 4
-LEAST_GAIN = 0.015  # of the error. Two descents to one minimum differ by about half of this
-_STANDARD_ERRORS = 2.0
-_FEW_TRACKS = 12  # these ask for one standard error more: of twenty terms, some will be lucky
+LEAST_GAIN = 0.01  # of the error. Two descents to one minimum differ by about half of this
+_STANDARD_ERRORS = 1.5
+_FEW_TRACKS = 18  # so many ask for one standard error more: of twenty terms, some will be lucky
 _PLAIN_GAIN = 0.5  # of the error. It needs no other proof, even if few logs show it
 _RIVAL = 1.6  # a friction model that is this far behind on the fitted logs is not tried on the folds
 _DRAWS = 32  # for each new parameter
 _FELT = 1.5  # times the error
-_RESTARTS = 3
+_RESTARTS = 2
 _SCOUT_STEPS = 45_000  # of one joint, in the logs on which terms and restarts are first tried
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class Selection:
         self._space_of, self._offered, self._presumed = cache(space_of), list(offered), frozenset(presumed)
         self._rollout, self._random = rollout, np.random.default_rng([seed, 7])
         self._folds = deal_folds(rollout.logs, rollout.scored)
+        self._has_many = len(rollout.track_logs) >= MANY_TRACKS
         self._parts = [rollout.select(np.flatnonzero(~held)) for held in self._folds]
         every = round(rollout.durations.sum() / rollout.timestep / _SCOUT_STEPS)
         self._scout = rollout.select(np.flatnonzero(self._folds[0])) if every >= FOLDS - 1 else rollout
@@ -90,18 +91,24 @@ class Selection:
     def run(self, by_model: Mapping[str, Values], progress: Progress) -> None:
         """`by_model` has the friction models to choose from, each with a fit to start from."""
         # Terms come first, under a plain model: a rich one can mimic a term so well that it is never found.
-        first = self._fit(replace(self.best.choice, terms=self._presumed), [self.best.values])
-        self.best = self._validated(first, [self.best])
-        for count in range(_MOST_ROUNDS):
-            before = self.best.choice
-            progress(f"choosing terms: {1000 * self.best.error:.2f} mrad", 1 - 0.9 / 2**count)
-            self._add_terms()
-            if count and self.best.choice == before:
-                break
+        self._take(self._fit(replace(self.best.choice, terms=self._presumed), [self.best.values]))
+        self._add_terms(portion(progress, "", 0, _MOST_ROUNDS + 1))
+        screened, pruned = self.best.choice, None
+        self._drop_terms(self._presumed)
+        if len(self._rollout.logs) >= MANY_TRACKS:
+            self._add_all_and_prune(by_model)
+            pruned = self.best.choice
+        for count in range(1, _MOST_ROUNDS + 1):
             self._choose_model(by_model)
-            self._drop_terms()
-            if self.best.choice == before:
+            if self.best.choice != pruned:
+                self._drop_terms(self.best.choice.terms)
+            pruned = self.best.choice
+            if pruned != screened and count < _MOST_ROUNDS:
+                self._add_terms(portion(progress, "", count, _MOST_ROUNDS + 1))
+            screened = self.best.choice
+            if screened == pruned:
                 break
+        self._validate_best()
 
     def describe(self) -> dict[str, Any]:
         """What each term is worth beside those that were kept, and each model's error on the folds with them."""
@@ -118,7 +125,7 @@ class Selection:
             "least_gain": LEAST_GAIN,
         }
 
-    def _add_terms(self) -> None:
+    def _add_terms(self, progress: Progress) -> None:
         """The most promising first. A term's promise is worked out again only when it comes to the top."""
         promise = {term: np.inf for term in self._offered if term not in self.best.choice.terms}
         scouted: dict[str, Fit] = {}
@@ -126,6 +133,7 @@ class Selection:
         while promise:
             term = max(promise, key=promise.__getitem__)
             wanted = self.best.choice.toggled(term)
+            progress(f"choosing terms: {1000 * self.best.error:.2f} mrad", len(scouted) / len(self._offered))
             if promise[term] < LEAST_GAIN:
                 self._worth[term] = Worth(promise.pop(term) * self.best.error)
             elif term not in scouted or scouted[term].choice != wanted:
@@ -136,27 +144,50 @@ class Selection:
                 if self._try(term, self._fit(wanted, [scouted[term].values])):
                     base = self._fit(self.best.choice, [self.best.values], self._scout)
 
+    def _add_all_and_prune(self, by_model: Mapping[str, Values]) -> None:
+        """Some terms pay only together, and under the richest model. Many logs can afford to try that."""
+        model = list(by_model)[-1]
+        fading = {term for term in self._offered if self._fades_out(term)}
+        choice, of_terms = Choice(model, self.best.choice.terms | fading), _of_terms(self.best.values)
+        space = self._space_of(choice)
+        fit = self._fit(choice, [space.named(space.placed({**by_model[model], **of_terms}))], restarts=_RESTARTS + 1)
+        self._take(fit)
+        self._drop_terms(choice.terms)
+
+    def _fades_out(self, term: str) -> bool:
+        """Whether a descent can switch it on and off."""
+        own = self._space_of(Choice(self.best.choice.model, frozenset({term}))).free
+        new = own.keys() - self._space_of(Choice(self.best.choice.model)).free.keys()
+        return bool(new) and all(own[name].low <= 0 for name in new)
+
     def _try(self, term: str, fit: Fit) -> bool:
         self._worth[term] = Worth(self.best.error - fit.error)
         if fit.error > (1 - LEAST_GAIN) * self.best.error:
             return False
+        self._validate_best()
         fit = self._validated(fit, [self.best])
         self._worth[term] = _worth(fit, self.best)
         if is_kept := _pays(self._worth[term], self.best):
             self.best = fit
         return is_kept
 
-    def _choose_model(self, by_model: Mapping[str, Values]) -> None:
+    def _fit_models(self, by_model: Mapping[str, Values]) -> list[Fit]:
         """From the simplest up, with restarts: other terms change how friction is best shared out."""
-        trials: dict[str, Fit] = {}
-        of_terms = {name: value for name, value in self.best.values.items() if parameter_of(name) in BEYOND_BAM}
+        fits: dict[str, Fit] = {}
+        of_terms = _of_terms(self.best.values)
         for model, own in by_model.items():
             choice = replace(self.best.choice, model=model)
-            starts = [self.best.values, *(trials[parent].values for parent in CONTAINS[model] if parent in trials)]
-            scouted = self._fit(choice, [*starts, {**own, **of_terms}], self._scout, _RESTARTS * bool(CONTAINS[model]))
-            trials[model] = self._fit(choice, [*starts, scouted.values])
-        least, fits = min(trial.error for trial in trials.values()), list[Fit]()
-        for trial in (trial for trial in trials.values() if trial.error < _RIVAL * least):
+            simpler = [fits[parent].values for parent in CONTAINS[model] if parent in fits]
+            fits[model] = fit = self._fit(choice, [self.best.values, {**own, **of_terms}, *simpler])
+            if CONTAINS[model] and fit.error < _RIVAL * self.best.error:
+                scouted = self._fit(choice, [{**own, **of_terms}], self._scout, _RESTARTS)
+                fits[model] = min(fit, self._fit(choice, [scouted.values]), key=lambda each: each.error)
+        return list(fits.values())
+
+    def _choose_model(self, by_model: Mapping[str, Values]) -> None:
+        trials = self._fit_models(by_model)
+        least, fits = min(trial.error for trial in trials), list[Fit]()
+        for trial in (trial for trial in trials if trial.error < _RIVAL * least):
             fits.append(self._validated(trial, [self.best, *fits[-1:]], restarts=1))
         self._models = {fit.choice.model: sum(fit.unseen) for fit in fits}
         best = fits[0]
@@ -164,15 +195,32 @@ class Selection:
             best = fit if _pays(_worth(fit, best), best) else best
         self.best = best
 
-    def _drop_terms(self) -> None:
-        """Those that others have made idle. It takes less to stay than to get in, or a close call would come and go."""
-        terms = self.best.choice.terms
-        for term in [*sorted(terms & self._presumed), *sorted(terms - self._presumed)]:
-            without = self._validated(self._fit(self.best.choice.toggled(term), [self.best.values]), [self.best])
-            self._worth[term] = worth = _worth(self.best, without)
-            is_borne_out = term in self._presumed and worth.fitted > LEAST_GAIN / 2 * self.best.error
-            if not (is_borne_out or _pays(worth, without, strictness=0.5)):
+    def _drop_terms(self, terms: frozenset[str]) -> None:
+        """The weakest first. It takes less to stay than to get in, or a close call would come and go."""
+        for term in sorted(terms & self.best.choice.terms, key=lambda term: (self._error_without(term), term)):
+            without = self._fit(self.best.choice.toggled(term), [self.best.values])
+            self._worth[term] = Worth(without.error - self.best.error)
+            if self._worth[term].fitted < LEAST_GAIN / 2 * self.best.error:
+                self._take(without)
+                continue
+            self._validate_best()
+            without = self._validated(without, [self.best])
+            self._worth[term] = _worth(self.best, without)
+            if term not in self._presumed and not _pays(self._worth[term], without, strictness=0.5):
                 self.best = without
+
+    def _error_without(self, term: str) -> float:
+        """With nothing fitted again."""
+        space = self._space_of(self.best.choice.toggled(term))
+        return Problem(space, self._rollout).error(space.placed(self.best.values))
+
+    def _take(self, fit: Fit) -> None:
+        """Its folds are fitted only when they are needed."""
+        self.best = replace(fit, without_fold=self.best.without_fold)
+
+    def _validate_best(self) -> None:
+        if not self.best.unseen:
+            self.best = self._validated(self.best, [self.best])
 
     def _fit(self, choice: Choice, starts: Sequence[Values], rollout: Rollout | None = None, restarts: int = 0) -> Fit:
         space = self._space_of(choice)
@@ -188,7 +236,7 @@ class Selection:
         space, rollout, points = self._space_of(fit.choice), self._rollout, []
         is_old = {name: name in self.best.values or parameter_of(name) in FRICTION for name in fit.values}
         for fold, part in enumerate(self._parts):
-            if len(rollout.track_logs) < MANY_TRACKS:
+            if not self._has_many:
                 starts = [each.without_fold[fold] for each in earlier]
             else:
                 starts, restarts = [{name: value for name, value in fit.values.items() if is_old[name]}], 0
@@ -219,6 +267,10 @@ class Selection:
         without, *errors = problem.errors(np.vstack([point, points]))
         aim = _FELT * without if is_limit and min(errors) > (1 - LEAST_GAIN) * without else 0.0
         return points[np.abs(np.subtract(errors, aim)).argmin()]
+
+
+def _of_terms(values: Values) -> Values:
+    return {name: value for name, value in values.items() if parameter_of(name) in BEYOND_BAM}
 
 
 def _worth(richer: Fit, simpler: Fit) -> Worth:
