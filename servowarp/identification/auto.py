@@ -17,6 +17,7 @@ from servowarp.progress import Progress
 from servowarp.servos.servo import Servo
 
 _MOST_LOGS = 120  # more would cost time, and hardly change the choice
+_LARGE_GAIN = 0.25  # of the error
 _WITHOUT_FOLDS = "m3"  # the richest model that a few logs seldom mislead
 
 
@@ -81,6 +82,7 @@ class AutoFit:
         if len(self._rollout.logs) < MIN_LOGS:
             message = f"cross-validation needs {MIN_LOGS} fitted logs, so this is {_WITHOUT_FOLDS} with no term chosen"
             yield flag("few_logs", [], message)
+        yield from self._unconfirmed()
         if self._thermal:
             message = "the thermal constants follow the logged temperature, which may lag the winding's"
             if self._thermal["thermal_time"] > 3 * max(log.time[-1] for log in self._heat_runs):
@@ -89,3 +91,15 @@ class AutoFit:
         elif "heat" in self._choice.terms:
             message = "the heat was fitted to the motion alone, as a loss of strength; log `temperature` to measure it"
             yield flag("assumed", ["thermal_resistance", "thermal_time"], message)
+
+    def _unconfirmed(self) -> Iterator[Flag]:
+        for term, worth in self._described.get("worth", {}).items():
+            if term not in self._choice.terms and worth["fitted_rad"] > _LARGE_GAIN * self._described["unseen_mae_rad"]:
+                own = self._spaces.offered[term]
+                mend = f"--free {next(iter(own.axes | own.fixed))}"
+                message = (
+                    f"{term} would lower the fitted error by {1000 * worth['fitted_rad']:.1f} mrad, but too few logs "
+                )
+                yield flag(
+                    "unconfirmed", [], message + f"show it to confirm that; record more like them, or give {mend}"
+                )

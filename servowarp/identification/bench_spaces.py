@@ -32,6 +32,8 @@ class BenchSpaces:
         self._fixed = self._known_settings()
         self._bounds = self._with_whole_delay(config.bound)
         self._free = _only(self._ranges, {*ALWAYS_FITTED, *FRICTION, *config.free})
+        if "encoder_step" in self._free and (count := _encoder_count(logs)):
+            self._fixed.setdefault("encoder_step", count)
         self.assumed: list[str] = []
         gains = {PARAMETERS[gain].term: term for gain in SCALE_OF if (term := self._settle_gain(gain))}
         in_use = [*self._free, *(name for name, value in self._fixed.items() if value != OFF.get(name))]
@@ -110,14 +112,18 @@ class BenchSpaces:
     def _terms_on_offer(self) -> dict[str, Term]:
         logs, settled = self._logs, {*self._free, *self._fixed}
         terms = searched_terms(self._ranges, settled)
-        # An encoder's count shows in the readings themselves.
-        readings = np.concatenate([log.position[np.isfinite(log.position)] for log in logs])
-        if "encoder_step" not in settled and (lattice := find_lattice(np.unique(readings))):
-            terms["encoder"] = Term(fixed={"encoder_step": lattice.tick})
+        if "encoder_step" not in settled and (count := _encoder_count(logs)):
+            terms["encoder"] = Term(fixed={"encoder_step": count})
         if "logged_voltage" not in settled and any(log.voltage is not None for log in logs):
             terms["logged_voltage"] = Term(fixed={"logged_voltage": 1.0})
             terms.pop("supply_resistance", None)  # beside a measured sag it would only stand in for something else
         return terms
+
+
+def _encoder_count(logs: Sequence[Log]) -> float | None:
+    """It shows in the readings themselves far better than in the motion."""
+    lattice = find_lattice(np.unique(np.concatenate([log.position[np.isfinite(log.position)] for log in logs])))
+    return lattice.tick if lattice else None
 
 
 def _only(axes: Mapping[str, Axis], names: Collection[str]) -> dict[str, Axis]:

@@ -23,9 +23,10 @@ MIN_LOGS = 4
 LEAST_GAIN = 0.01  # of the error. Two descents to one minimum differ by about half of this
 _STANDARD_ERRORS = 1.5
 _FEW_TRACKS = 18  # so many ask for one standard error more: of twenty terms, some will be lucky
-_PLAIN_GAIN = 0.5  # of the error. It needs no other proof, even if few logs show it
+_PLAIN_GAIN = 0.2  # of the error. A limit may show in only a few logs: then it must gain this much,
+_HARMLESS = 0.1  # and lose no more than this share of that on the others
 _RIVAL = 1.6  # a friction model that is this far behind on the fitted logs is not tried on the folds
-_DRAWS = 32  # for each new parameter
+_DRAWS = 32  # for a new term, and four times as many for each further parameter of it
 _FELT = 1.5  # times the error
 _RESTARTS = 2
 _SCOUT_STEPS = 45_000  # of one joint, in the logs on which terms and restarts are first tried
@@ -60,6 +61,8 @@ class Worth:
     unseen: float | None = None
     """None if it gained too little on the fitted logs to be tried on the folds."""
     standard_error: float | None = None
+    losses: float = 0.0
+    """On the tracks that it makes worse."""
 
 
 class Selection:
@@ -263,7 +266,9 @@ class Selection:
 
     def _scan(self, problem: Problem, point: np.ndarray, axes: np.ndarray, is_limit: bool) -> np.ndarray:
         """A new term's start. An idle limit shows no slope, so unless it gains at once it starts where it binds."""
-        points = np.where(axes, problem.space.draw(self._random, _DRAWS * axes.sum() - 1), point)
+        points = np.where(axes, problem.space.draw(self._random, _DRAWS * 4 ** (axes.sum() - 1) - 1), point)
+        if is_limit and axes.sum() == 1:
+            points[:, axes] = np.linspace(problem.space.low, problem.space.high, len(points))[:, axes]
         without, *errors = problem.errors(np.vstack([point, points]))
         aim = _FELT * without if is_limit and min(errors) > (1 - LEAST_GAIN) * without else 0.0
         return points[np.abs(np.subtract(errors, aim)).argmin()]
@@ -275,11 +280,13 @@ def _of_terms(values: Values) -> Values:
 
 def _worth(richer: Fit, simpler: Fit) -> Worth:
     gains = np.subtract(simpler.unseen, richer.unseen)
-    return Worth(simpler.error - richer.error, float(gains.sum()), float(gains.std(ddof=1) * np.sqrt(len(gains))))
+    standard_error = gains.std(ddof=1) * np.sqrt(len(gains))
+    return Worth(simpler.error - richer.error, float(gains.sum()), float(standard_error), -gains.clip(max=0).sum())
 
 
 def _pays(worth: Worth, simpler: Fit, strictness: float = 1.0) -> bool:
     """Whether a gain on the folds is neither too small to matter, nor the luck of a few logs."""
-    error = sum(simpler.unseen)
+    error, gain = sum(simpler.unseen), (worth.unseen or 0.0) / strictness
     luck = (_STANDARD_ERRORS + _FEW_TRACKS / len(simpler.unseen)) * (worth.standard_error or 0.0)
-    return bool((worth.unseen or 0.0) > strictness * np.clip(luck, LEAST_GAIN * error, _PLAIN_GAIN * error))
+    is_plain = gain > _PLAIN_GAIN * error and worth.losses < _HARMLESS * gain
+    return bool(is_plain or gain > max(luck, LEAST_GAIN * error))
