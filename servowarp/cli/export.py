@@ -19,9 +19,12 @@ def export(
     kp: Annotated[float | None, Option(help="The firmware's gain. [default: the usual one]")] = None,
     voltage: Annotated[float | None, Option(help="V. [default: the usual one]")] = None,
     load: Annotated[float | None, Option(help="The most N·m on the joint. [default: 30% of stall]")] = None,
-    timestep: Annotated[float | None, Option(help="Of the model that will use it, s. [default: 0.002]")] = None,
+    timestep: Annotated[float | None, Option(help="Of your model, s. [default: that of --robot, or 0.002]")] = None,
     native: Annotated[str | None, Option(help="closest, position or dcmotor. [default: closest]")] = None,
-    name: Annotated[str | None, Option(help="Of the default class. [default: servowarp_SERVO]")] = None,
+    name: Annotated[str | None, Option(help="Of the default class. [default: the servo's, if it is free]")] = None,
+    robot: Annotated[
+        str | None, Option(help="The MJCF that will include it: take its timestep and a free name, and compile it.")
+    ] = None,
     stateful: Annotated[
         bool | None, Option(help="Keep the delay and the speed limit, which jerk a joint that does not start at 0.")
     ] = None,
@@ -34,7 +37,7 @@ def export(
 ) -> None:
     """Write a servo as the closest native MuJoCo actuator, with its error. Or write a trained policy as ONNX."""
     options = given(servo=servo, model=model, kp=kp, voltage=voltage, load=load, timestep=timestep, native=native)
-    options |= given(name=name, stateful=stateful) | tuning
+    options |= given(name=name, robot=robot, stateful=stateful) | tuning
     if checkpoint is None:
         _export_servo(options, config, out or Path("runs/export"))
     elif options or config or not checkpoint.exists():

@@ -14,6 +14,8 @@ from servowarp.actuators.builtin.bam import Bam
 from servowarp.errors import ServowarpError
 from servowarp.export.native import Kind, Native, has_dcmotor
 from servowarp.export.pendulums import Pendulums
+from servowarp.export.robot import ERROR_LINE, Robot
+from servowarp.files import naming
 from servowarp.results import ExportResult
 from servowarp.servos.parameters import FrictionModel
 from servowarp.servos.registers import Setting
@@ -26,6 +28,7 @@ _FIT_LOADS, _TEST_LOADS = (0.1, 0.5, 1.0), (0.2, 0.6, 0.9)  # of the heaviest
 _DCMOTOR_ERROR_RATIO = 0.9  # `position` runs everywhere, so `dcmotor` has to be clearly closer
 _PLOT_POINTS = 300
 _IN_THE_SERVO = {"kd", "ki", "preset", "registers"}  # a result records the servo with these applied
+_ALWAYS_RECORDED = {"model", "kp", "voltage", "load", "timestep", "native"}
 
 
 class ExportOptions(Settings):
@@ -37,20 +40,24 @@ class ExportOptions(Settings):
     load: Annotated[Positive, Field(ge=1e-6, le=1e5)] | None = None
     """N·m, the most that the joint will carry. None takes 30% of the stall torque."""
     timestep: Annotated[Positive, Field(ge=1e-4, le=0.02)] = 0.002
-    """s, of the model that will use the actuator."""
+    """s, of the model that will use the actuator. With `robot`, the default is that model's."""
     native: Literal["closest", "position", "dcmotor"] = "closest"
     kd: NonNegative | None = None
     ki: NonNegative | None = None
     preset: str | None = None
     registers: dict[str, Setting] = Field(default_factory=dict)
     name: Annotated[str, Field(pattern=r"^\w+$")] | None = None
-    """Of the default class. None puts "servowarp_" before the servo's, which many models use for their own."""
+    """Of the default class. None takes the servo's, or with `robot` one that is free there."""
+    robot: str | Path | None = None
+    """The MJCF that will include the file. A result records the timestep and the name that came from it."""
     stateful: bool = False
     """Keep the delay and the speed limit, which make a joint jerk unless it starts at 0."""
 
 
 def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> ExportResult:
     """`results["mjcf"]` is a file to `<include>`; `results["mae_rad"]` is its error on runs that were not fitted."""
+    if isinstance(servo, dict) and options.keys() >= _ALWAYS_RECORDED:
+        options.setdefault("stateful", True)  # a result's config lacks it only where every export was stateful
     given = ExportOptions(**options)
     config = Bam(servo=servo, model=given.model).resolved(Path.cwd())  # type: ignore[arg-type]
     try:
@@ -58,6 +65,13 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
         loaded, kp = config.load()
     except ServowarpError as error:
         raise ServowarpError(str(error).replace("`firmware_kp` in its config", "--kp")) from None
+    servo_name, robot = re.sub(r"\W+", "_", loaded.actuator), None
+    if given.robot is not None:
+        robot = Robot(given.robot)
+        given = given.replace(name=robot.class_name(servo_name, given.name))
+        if "timestep" not in options:
+            with naming(given.robot):
+                given = given.replace(timestep=robot.timestep)
     voltage = given.voltage or loaded.firmware.voltage
     load = given.load or USUAL_LOAD * loaded.stall_torque(voltage)
     if given.native == "dcmotor" and not has_dcmotor():
@@ -76,8 +90,7 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
     }
     kind = min(kinds, key=lambda k: candidates[k]["fit_mae_rad"] * (_DCMOTOR_ERROR_RATIO if k == "position" else 1))
 
-    best, servo_name = candidates[kind], re.sub(r"\W+", "_", loaded.actuator)
-    name, limits = given.name or f"servowarp_{servo_name}", natives[kind].limits()
+    best, name, limits = candidates[kind], given.name or servo_name, natives[kind].limits()
     positions = test_set.native(natives[kind].mjcf(best["figures"], "servo"), kind)
     left_out = natives[kind].left_out()
     lacks = f"     It leaves out the servo's {', '.join(left_out).replace('_', ' ')}.\n" if left_out else ""
@@ -87,19 +100,24 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
     mjcf = (
         f"<!-- {servo_name} {loaded.model} at firmware gain {kp:g}{gains} and {voltage:g} V, for implicitfast at "
         f"{given.timestep:g} s and loads up to {load:.3g} Nm.\n"
-        f"     Mean error against servowarp's full model: {np.degrees(best['mae_rad']):.2f} degrees, "
+        f"     {ERROR_LINE}: {np.degrees(best['mae_rad']):.2f} degrees, "
         f"in MuJoCo {mujoco.__version__}.\n{lacks}"
         f"     {limits}\n"
-        f'     Include this, then write <joint class="{name}" .../> and <{kind} class="{name}" joint="..."/>. -->\n'
+        f'     Include this, then write <joint class="{name}" .../> and <{kind} class="{name}" joint="..."/>.\n'
+        '     If MuJoCo says "repeated default class name", rename the class below and in those two. -->\n'
         f"<mujoco>\n  {natives[kind].mjcf(best['figures'], name)}\n</mujoco>\n"
     )
+    if robot:
+        robot.check(mjcf, name, kind)
+    notes = robot.notes(servo_name, name, given.timestep) if robot else []
     resolved = given.replace(model=loaded.model, kp=kp, voltage=voltage, load=load)
-    record = resolved.model_dump(mode="json", exclude=_IN_THE_SERVO)
+    record = resolved.model_dump(mode="json", exclude={"robot", *_IN_THE_SERVO})
     results = {"native": kind, "class": name, "mjcf": mjcf, "mae_rad": best["mae_rad"], "candidates": candidates}
+    results |= {"left_out": left_out, "runs_in": limits, "robot_notes": notes}
     return ExportResult(
         "export",
         record | {"servo": loaded.model_dump(mode="json", exclude_none=True)},
-        results | {"left_out": left_out, "runs_in": limits} | _curves(test_set, test_truth, positions),
+        results | _curves(test_set, test_truth, positions),
     )
 
 

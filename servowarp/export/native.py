@@ -43,7 +43,7 @@ class Native:
         if derivative := float(linear.derivative_damping(servo.parameters(), self.voltage)):
             parameters["derivative"] = derivative
         if self.kind == "dcmotor" and servo.firmware_ki:
-            per_gain = servo.stiffness(1.0, self.voltage) - servo.stiffness(0.0, self.voltage)
+            per_gain = servo.replace(gain_offset=None).stiffness(1.0, self.voltage)
             parameters["integral"] = per_gain * servo.firmware_ki * servo.integral_rate
         if self.kind == "position":
             parameters["torque_limit"] = servo.stall_torque(self.voltage)

@@ -24,6 +24,7 @@ def publish_export(result: Result, out: Path) -> None:
         for run in found["runs"]
     ]
     left_out = ", ".join(found.get("left_out", ())).replace("_", " ")  # results of release 0.1 lack the key
+    fitting_in = " ".join(found.get("robot_notes", ())) or _on_a_clash(found["class"])
     page: list[Block] = [
         Note(
             f"{found['class']} {config['model']} at firmware gain {config['kp']:g} and {config['voltage']:g} V, as "
@@ -32,6 +33,7 @@ def publish_export(result: Result, out: Path) -> None:
             + f" It also leaves out the servo's {left_out}: the errors below include that." * bool(left_out)
             + f" {found.get('runs_in', '')}".rstrip()
         ),
+        Note(fitting_in),
         Table(
             "Mean absolute error against the full model, °",
             ["Native actuator", "Before fitting, test runs", "Fitted runs", "Test runs"],
@@ -49,4 +51,8 @@ def publish_export(result: Result, out: Path) -> None:
         grid[2].legend()
         grid[-2].set(xlabel="s")
     write_report("servowarp export", page, result, out)
-    print(f"Wrote {out / 'actuator.xml'}")
+    print(f"Wrote {out / 'actuator.xml'}\n{fitting_in}")
+
+
+def _on_a_clash(name: str) -> str:
+    return f"If your model has a class {name} already, export with --robot MJCF to get a free name, or with --name."

@@ -20,7 +20,7 @@ ROBOT = """<mujoco><include file="actuator.xml"/><option timestep="0.005" integr
 def test_the_stated_error_holds_on_a_pendulum_that_the_export_never_saw(tmp_path, native):
     found = export_servo("xl330", kp=200, voltage=7.4, timestep=0.005, native=native).results
     model = mujoco.MjModel.from_xml_string(
-        ROBOT.format(name=found["class"], kind=native), {"actuator.xml": found["mjcf"].encode()}
+        ROBOT.format(name="xl330", kind=native), {"actuator.xml": found["mjcf"].encode()}
     )
     data, errors = mujoco.MjData(model), []
     sim = make(pendulum(tmp_path, mass=0.15), sw.Bam(servo="xl330", firmware_kp=200), battery=sw.Battery(voltage=7.4))
@@ -36,7 +36,7 @@ def test_the_stated_error_holds_on_a_pendulum_that_the_export_never_saw(tmp_path
 @pytest.mark.parametrize("native", ["position", "dcmotor"])
 def test_an_export_includes_beside_a_class_of_the_servos_name_and_holds_still(native):
     servo = sw.load_servo("sts3215").replace(command_delay=0.02)
-    found = export_servo(servo, timestep=0.02, native=native).results
+    found = export_servo(servo, timestep=0.02, native=native, name="fitted").results
     own = '<default><default class="sts3215"/></default><keyframe><key qpos="1" ctrl="1"/></keyframe></mujoco>'
     xml = ROBOT.format(name=found["class"], kind=native).replace("</mujoco>", own)
     model = mujoco.MjModel.from_xml_string(xml, {"actuator.xml": found["mjcf"].encode()})
