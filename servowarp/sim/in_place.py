@@ -66,6 +66,7 @@ def attach_in_place(
 
     trial = copy.copy(model)
     attach(trial, mujoco.MjData(trial))
+    own_loop.check_options(plan, trial)
     return attach(model, data), original
 
 

@@ -239,6 +239,11 @@ def _check_prepared(plan: groups.Plan, model: mujoco.MjModel, prefix: str) -> No
         raise ServowarpError(f"no prepared robot has the prefix {prefix!r}; pass prefix={next(iter(stamps))!r}")
     if stamps[prefix] != _fingerprint(plan):
         raise ServowarpError("the model was prepared for other actuators; attach the plan that came from its spec")
+    check_options(plan, model, prefix)
+
+
+def check_options(plan: groups.Plan, model: mujoco.MjModel, prefix: str = "") -> None:
+    """Refuse or name the options of a prepared model that do not suit its servos."""
     for joint in plan.joints:  # a model takes its options from the spec that the robot was attached to
         group = model.actuator_group[actuators_of(model, model.joint(prefix + joint.name).id)[0]]
         if is_disabled(model.opt, group):

@@ -211,3 +211,13 @@ def test_a_play_joint_of_the_xml_gets_the_servos_backlash(tmp_path):
     for _ in range(100):
         env.step(np.zeros(3))
     assert env.unwrapped.data.joint("wrist_backlash").qpos == pytest.approx(0.02, abs=1e-3)
+
+
+def test_the_models_options_are_mended_or_named_as_attach_does(tmp_path, caplog):
+    base = Arm(chain(tmp_path, tail='<option iterations="1" actuatorgroupdisable="0"/>'))
+    env = ServoWrapper(base, sw.Bam(servo="sts3215"))
+    assert caplog.text.count("iterations = 1,") == caplog.text.count("`actuatorgroupdisable`") == 1
+    env.reset(seed=0)
+    for _ in range(50):
+        angles = env.step([0.5, 0.5, 0.5])[0]
+    np.testing.assert_allclose(angles, 0.5, atol=0.1)

@@ -12,7 +12,6 @@ from mjlab.actuator.actuator import ActuatorCfg, TransmissionType
 from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam
-from servowarp.actuators.builtin.servo_config import table_of
 from servowarp.actuators.mjcf.backlash import is_play
 from servowarp.actuators.mjcf.joints import match_names
 from servowarp.actuators.registry import parse_actuator
@@ -21,6 +20,7 @@ from servowarp.files import naming
 from servowarp.integrations.mjlab.actuator import ServoActuator
 from servowarp.ranges import Ranged
 from servowarp.servos.registers import Setting
+from servowarp.servos.servo import table_of
 
 _BAM_SERVO_NAMES = {"feetech_sts3215_7_4V": "sts3215", "erob80:50": "erob80_50", "erob80:100": "erob80_100"}
 _PER_JOINT = ("motor_name", "model", "json_path", "kp_fw", "kd_fw", "ki_fw", "preset", "max_current")

@@ -1,5 +1,6 @@
 """All of one entity's servowarp actuators: one plan, one battery, and one set of launches."""
 
+import logging
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,9 @@ from servowarp.errors import ServowarpError
 from servowarp.integrations.mjlab import ports
 from servowarp.integrations.mjlab.held_lag import HeldLag
 from servowarp.integrations.mjlab.host import MjlabHost
+from servowarp.sim.own_loop import check_options
+
+log = logging.getLogger("servowarp")
 
 
 @dataclass
@@ -84,6 +88,10 @@ class EntityDrive:
     def start(self, mj_model: mujoco.MjModel, model: Any) -> None:
         self._host = host = MjlabHost(mj_model, model)
         prefix = self._a_joint.name.removesuffix(self.joint_names[0])
+        # Here, and not in `prepare_if_complete`: mjlab may build an entity several times, and sets options later.
+        for note in self._plan.notes:
+            log.warning(note)
+        check_options(self._plan, mj_model, prefix)
         host.retime_friction([prefix + name for name in self.joint_names], self._prepared_timestep)
         groups = list(self._plan.groups)
         loose = [self.joint_names[column] for group in groups if group.backlash for column in group.columns]

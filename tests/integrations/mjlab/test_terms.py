@@ -127,3 +127,23 @@ def test_max_current_sets_or_lifts_the_limit():
     ):
         with pytest.raises(sw.ServowarpError, match=message):
             replace(cfg, **options)
+
+
+def test_what_the_plan_assumed_and_too_few_iterations_are_logged_once(caplog):
+    def compensated():
+        spec = without_actuators()
+        spec.body("hand").gravcomp = 1
+        return spec
+
+    servos = BamActuatorCfg(target_names_expr=(".*",), motor_name="xl330")
+    task = ManagerBasedRlEnvCfg(
+        decimation=4,
+        episode_length_s=1.0,
+        scene=SceneCfg(num_envs=1, entities={"robot": replace(arm(servos), spec_fn=compensated)}),
+        sim=SimulationCfg(mujoco=MujocoCfg(timestep=TIMESTEP, iterations=1)),
+        actions={"joints": mdp.JointPositionActionCfg(entity_name="robot", actuator_names=(".*",))},
+        observations={"actor": ObservationGroupCfg({"joints": ObservationTermCfg(func=mdp.joint_pos_rel)})},
+    )
+    with contextlib.redirect_stdout(io.StringIO()):
+        ManagerBasedRlEnv(task, "cpu")
+    assert [sum(words in line for line in caplog.messages) for words in ("gravcomp", "iterations = 1,")] == [1, 1]
