@@ -18,7 +18,7 @@ PINNED = Path(__file__).parent / "stored" / "surface.txt"
 PACKAGES = ("", ".actuators", ".envs", ".export", ".identification", ".probes", ".reports", ".training")
 MJLAB = "servowarp.integrations.mjlab"
 RESULTS = (f"servowarp.results.{name}" for name in results.__all__ if name.endswith("Result"))
-NAMED = ("servowarp.integrations.rsl_rl.RslRlEnv", *RESULTS)
+NAMED = ("servowarp.integrations.gymnasium.ServoWrapper", "servowarp.integrations.rsl_rl.RslRlEnv", *RESULTS)
 
 
 def arguments(name, function):

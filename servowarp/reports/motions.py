@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.servo_config import ServoConfig
 from servowarp.identification.robot.motions import LAG, Motions
 from servowarp.identification.robot.motions_clearance import FOR_SAG
@@ -41,7 +42,7 @@ def describe_actuators(setup: SimConfig) -> list[str]:
         text = group.type
         if isinstance(group, ServoConfig):
             servo, kp = group.load()
-            voltage = (setup.battery and setup.battery.voltage) or servo.firmware.voltage
+            voltage = (setup.battery or Battery()).open_circuit(servo.firmware.voltage)
             delay = servo.parameters()["command_delay"] if group.delay is None else group.delay
             text += f", {servo.actuator} {servo.model} at kp {kp:g}, {_span(voltage)} V, delay {_span(delay)} s"
         lines.append(f"{', '.join(group.joints or ['every joint'])}: {text}")

@@ -6,16 +6,19 @@ from typing import Any
 
 import tomli_w
 
+from servowarp.actuators.battery import Battery
+from servowarp.actuators.registry import actuator_class
 from servowarp.files import write_json, write_whole
 from servowarp.reports.robot_logs import degrees
 from servowarp.results import Result
+from servowarp.settings import Settings
+from servowarp.sim.config import SimConfig
 
 CONFIG, NATIVE = "robot.toml", "native.xml"
 _OURS = "<!-- The closest native actuators to a fit by servowarp."
 # How a fit was run is no part of the robot.
-_KEPT = ("robot", "timestep", "substeps", "integrator", "keyframe", "zeros", "mass_scale", "payload", "feet", "battery")
-_IDLE = {"keep_order": False, "armature_scale": 1.0, "backlash": 0.0, "gain_scale": 1.0, "friction_scale": 1.0}
-_IDLE |= {"ensemble_per_joint": False, "stiff_friction": True, "mass_scale": 1.0, "drop_gain": 0.0, "resistance": 0.0}
+_OF_THE_RUN = {"worlds", "engine", "seed", "randomize", "max_contacts", "graph", "threads"}
+_ALWAYS_WRITTEN = {"robot", "type"}
 
 
 def write_robot_files(result: Result, out: Path) -> list[Path]:
@@ -23,14 +26,17 @@ def write_robot_files(result: Result, out: Path) -> list[Path]:
     setup, errors = results["setup"], {key: results["robot"][key] for key in ("train_mae_rad", "holdout_mae_rad")}
     groups = []
     for number, group in enumerate(setup["actuator"], start=1):
-        group = _in_use(group)
+        group = _in_use(group, actuator_class(group["type"]))
         if isinstance(group.get("servo"), dict):
             # Numbered, since two joints' names may be one file's name on some systems.
             name = f"servos/{number}_{re.sub(r'[^A-Za-z0-9]+', '_', group['joints'][0]):.60}.json"
             write_json(out / name, group["servo"] | {"fit": results["about"] | errors})
             group["servo"] = name
         groups.append(group)
-    table = _in_use({key: setup[key] for key in _KEPT if key in setup}) | {"actuator": groups}
+    table = _in_use({key: value for key, value in setup.items() if key not in {"actuator", *_OF_THE_RUN}}, SimConfig)
+    if "battery" in table:
+        table["battery"] = _in_use(table["battery"], Battery)
+    table["actuator"] = groups
     write_whole(out / CONFIG, f"# Fitted by servowarp. {_error_of(results['robot'], results)}\n{tomli_w.dumps(table)}")
     if mjcf := results["native"]["mjcf"]:
         comment = (
@@ -45,10 +51,10 @@ def write_robot_files(result: Result, out: Path) -> list[Path]:
     return written
 
 
-def _in_use(table: dict[str, Any]) -> dict[str, Any]:
-    """Without the settings that do nothing."""
-    kept = {key: value for key, value in table.items() if value != {} and value != _IDLE.get(key)}
-    return kept | ({"battery": _in_use(kept["battery"])} if "battery" in kept else {})
+def _in_use(table: dict[str, Any], config: type[Settings]) -> dict[str, Any]:
+    """Without the settings that are at their defaults."""
+    defaults = {key: field.get_default(call_default_factory=True) for key, field in config.model_fields.items()}
+    return {key: value for key, value in table.items() if key in _ALWAYS_WRITTEN or value != defaults.get(key)}
 
 
 def _error_of(errors: dict[str, Any], results: dict[str, Any]) -> str:

@@ -17,8 +17,8 @@ from servowarp.servos.cautions import cautions, is_estimate
 from servowarp.servos.datasheet import Datasheet
 from servowarp.servos.families import datasheet_of, families
 from servowarp.servos.parameters import OFF, PARAMETERS, RIG_TERMS
-from servowarp.servos.registers import ControlTable, Preset, control_table
-from servowarp.servos.servo import Servo
+from servowarp.servos.registers import ControlTable, Preset
+from servowarp.servos.servo import Servo, table_of
 from servowarp.settings import Positive, Settings
 
 _ZERO = {"value": "", "off": "no limit", "own": "its own limit"}
@@ -74,7 +74,7 @@ def servo_blocks(query: ServoQuery) -> list[Block]:
         *_warnings(cautions(servo, volts, volts)),
         _performance(servo, volts, sheet),
         _parameters(servo),
-        *_control_table(control_table(servo.family or servo.actuator)),
+        *_control_table(table_of(servo)),
     ]
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from servowarp.servos.families import datasheet_of, families
 from servowarp.servos.parameters import FRICTION, FRICTION_PARAMETERS, PARAMETERS
-from servowarp.servos.registers import control_table
-from servowarp.servos.servo import Servo
+from servowarp.servos.servo import Servo, table_of
 
 _FAR = 0.2  # of the voltage that a servo was measured at
 _logged: set[str] = set()
@@ -67,7 +66,7 @@ def _supply(servo: Servo, low: float, high: float) -> list[str]:
 
 
 def _unmeasured_scales(servo: Servo) -> list[str]:
-    table = control_table(servo.family or servo.actuator)
+    table = table_of(servo)
     return [
         f"the scale of the {letter} gain ({scale}) was not measured on this {servo.actuator}. {table.scales_source}"
         for letter, gain in (("D", "firmware_kd"), ("I", "firmware_ki"))

@@ -11,7 +11,7 @@ _STABLE = 1.2  # times the gains, which is a little more than Sim asks
 
 def stiffness(servo: Mapping[str, Any], kp: Any, voltage: Any) -> Any:
     """N·m/rad."""
-    gain = (kp + servo["gain_offset"]) * servo["error_gain"] * servo["error_gain_ratio"] * servo["kt"]
+    gain = np.maximum(kp + servo["gain_offset"], 0) * servo["error_gain"] * servo["error_gain_ratio"] * servo["kt"]
     return np.where(servo["current_control"], gain, gain * voltage / servo["R"])
 
 

@@ -10,12 +10,13 @@ from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.matched_pd import MatchedPD
 from servowarp.actuators.builtin.pd import PD
-from servowarp.actuators.builtin.servo_config import GAINS, ServoConfig, table_of
+from servowarp.actuators.builtin.servo_config import GAINS, ServoConfig
 from servowarp.actuators.groups import prepare
 from servowarp.errors import ServowarpError
 from servowarp.files import naming
 from servowarp.servos.catalogue import load_servo
 from servowarp.servos.registers import Setting
+from servowarp.servos.servo import table_of
 from servowarp.settings import NonNegative, Positive, Settings
 from servowarp.sim.config import SimConfig
 

@@ -34,6 +34,7 @@ def test_a_file_loads_however_it_was_saved(tmp_path, encoding):
 def test_a_servo_that_is_not_bundled_brings_its_firmware():
     servo = sw.Servo(**M1 | {"actuator": "mine", "firmware": {"error_gain": 0.1, "voltage": 12}})
     assert servo.stiffness(kp=10, voltage=12) == pytest.approx(1.2)
+    assert servo.replace(gain_offset=-15).stiffness(kp=10, voltage=12) == 0
     with pytest.raises(sw.ServowarpError, match="firmware_kp"):
         sw.Sim(sw.SimConfig(actuator=sw.Bam(servo=servo)))
 

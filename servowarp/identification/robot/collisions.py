@@ -11,8 +11,8 @@ from servowarp.actuators.mjcf.joints import read_joints
 from servowarp.identification.robot.episodes import joint_ranges
 from servowarp.logs import Log
 from servowarp.sim.config import SimConfig
-from servowarp.sim.robot import start_state
 from servowarp.sim.scene import Scene
+from servowarp.sim.start import find_start
 
 _MOST_POSES = 2000  # that are tried for contacts, spread evenly
 
@@ -21,10 +21,10 @@ class Collider:
     """The robot as it is played: a floating one hangs. Loose objects stay where they start."""
 
     def __init__(self, setup: SimConfig, joints: Sequence[str]) -> None:
-        spec = setup.load_spec()
-        Scene.of(setup).hang(spec)
+        spec, scene = setup.load_spec(), Scene.of(setup)
+        scene.hang(spec)
         self.model = model = compile_spec(spec)
-        self._data = start_state(model, setup.keyframe)
+        self._data, _ = find_start(model, scene.root, setup)
         self._addresses = [model.joint(name).qposadr[0] for name in joints]
         self._moves = np.zeros(model.nbody, dtype=bool)
         self._moves[[model.joint(name).bodyid[0] for name in joints]] = True

@@ -9,8 +9,8 @@ from servowarp.actuators.groups import compile_spec
 from servowarp.errors import ServowarpError
 from servowarp.sim.config import SimConfig
 from servowarp.sim.contacts.feet import can_touch
-from servowarp.sim.robot import start_state
 from servowarp.sim.scene import Scene
+from servowarp.sim.start import find_start
 
 _CLEARANCE = 0.05  # of the robot's reach: what an error of 3° in its first joint comes to at its tip
 FOR_SAG = 3  # times that from the surroundings: at a low gain, a hobby arm's tip sags by a tenth of its reach
@@ -54,7 +54,7 @@ class Clearance:
         self._near_by_geom: list[float] = near.tolist()
         self._closer: dict[Pair, float] = {}
         self._model = _all_colliding(spec, solid, near)
-        self._data = start_state(self._model, setup.keyframe)
+        self._data, _ = find_start(self._model, scene.root, setup)
 
         self.has_shapes, self.has_floor = bool(moving.any()), bool(floors.any())
         covered = np.isin(written.body_weldid, written.body_weldid[written.geom_bodyid[solid]])

@@ -8,9 +8,10 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
+from servowarp.actuators.battery import Battery
 from servowarp.actuators.builtin.bam import Bam
 from servowarp.actuators.builtin.pd import PD, is_implicit
-from servowarp.actuators.groups import compile_spec
+from servowarp.actuators.groups import Group, Plan, compile_spec
 from servowarp.actuators.mjcf.joints import actuators_of, control_address, convert_to_motors, motor_of, read_joints
 from servowarp.actuators.pipeline import whole_steps
 from servowarp.errors import ServowarpError
@@ -26,6 +27,7 @@ from servowarp.ranges import as_range
 from servowarp.sim.config import SimConfig
 from servowarp.sim.robot import set_integration
 from servowarp.sim.scene import Scene
+from servowarp.sim.solver import set_solver
 
 
 def closest_drives(setup: SimConfig, problem: RobotProblem, point: np.ndarray) -> dict[str, PD]:
@@ -74,12 +76,14 @@ def _linear_part(group: Bam, setup: SimConfig) -> PD:
 
 
 def native_mjcf(setup: SimConfig, drives: dict[str, PD]) -> str:
-    """One file, with the setup's zeros and masses. It reads its assets from where the original does."""
+    """One file, with the setup's zeros, masses and solver. It reads its assets from where the original does."""
     spec = setup.load_spec()
     set_integration(spec, setup.timestep, setup.integrator)
     model = compile_spec(spec)
     joints = {joint.name: drives[joint.name].override(joint) for joint in read_joints(model) if joint.name in drives}
     were_servos = {joint.name for joint in read_joints(model) if joint.kp}
+    groups = [Group(drives[name], drives[name].build([joint], Battery()), []) for name, joint in joints.items()]
+    set_solver(spec, Plan([], groups, Battery()), setup)
     convert_to_motors(spec, model, list(joints))
     for name, joint in joints.items():
         drive, actuator = drives[name], motor_of(spec, name)
@@ -121,5 +125,5 @@ def play_mjcf(mjcf: str, setup: SimConfig, logs: Sequence[Log], obstacles: Obsta
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "native.xml")
         path.write_text(mjcf, encoding="utf-8")
-        shared = {key: getattr(setup, key) for key in ("keyframe", "engine", "threads")}
+        shared = {key: getattr(setup, key) for key in ("keyframe", "pose", "set_down", "engine", "threads")}
         return simulate(xml_setup(SimConfig(robot=path, **shared), logs), logs, obstacles)

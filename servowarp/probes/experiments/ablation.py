@@ -102,8 +102,9 @@ def blend(pd: SimConfig, bam: SimConfig, taken: Collection[str]) -> SimConfig:
     elif "friction" not in taken and _backlash(bam) and not _has_armature(pd):  # play needs a rotor behind it
         fields["pd"] = ideal.replace(armature=servo.load()[0].armature)
     battery = bam.battery or Battery()
-    if "sag" not in taken:
-        battery = battery.replace(drop_gain=0.0, resistance=0.0)
+    if "sag" not in taken:  # nor does it run down or cut off
+        voltage = battery.open_circuit(0.0) if battery.curve else battery.voltage
+        battery = battery.held_at(voltage).replace(drop_gain=0.0, resistance=0.0)
     return bam.replace(actuator=Hybrid(**fields), battery=battery)
 
 

@@ -65,3 +65,11 @@ def test_backlash_is_an_ingredient_even_where_the_xml_has_no_armature(tmp_path):
 def test_it_needs_one_pd_and_one_bam():
     with pytest.raises(sw.ServowarpError, match="one pd and one bam"):
         probes.ablation(["pd", "matched_pd"], worlds=1, engine="mujoco")
+
+
+def test_without_sag_the_battery_stays_at_its_first_voltage():
+    battery = sw.Battery(capacity=0.01, curve=[[0, 6], [1, 8]], charge=0.5, cutoff_voltage=6.5, resistance=0.1)
+    pd, bam = SIDES["pd"], SIDES["bam"].replace(battery=battery)
+    steady = blend(pd, bam, ()).battery
+    assert (steady.capacity, steady.cutoff_voltage, steady.resistance) == (None, None, 0)
+    assert steady.open_circuit(0).middle == 7 and blend(pd, bam, {"sag"}).battery == battery
