@@ -44,7 +44,7 @@ def test_a_replayed_step_neither_allocates_nor_reads_back(monkeypatch):
     with monkeypatch.context() as patch:
         for owner, name in ((wp.array, "__init__"), (wp.array, "numpy"), (wp, "launch")):
             patch.setattr(owner, name, lambda *args, name=name, **kwargs: pytest.fail(f"{name} was called"))
-        sim.engine.run(sim._control_step)
+        sim.engine.run(sim._run_step)
     assert (sim.qpos.numpy() != before).any()
 
 
