@@ -70,7 +70,7 @@ def export_servo(servo: str | Path | Servo | dict[str, Any], **options: Any) -> 
         robot = Robot(given.robot)
         given = given.replace(name=robot.class_name(servo_name, given.name))
         if "timestep" not in options:
-            with naming(given.robot):
+            with naming(str(given.robot)):
                 given = given.replace(timestep=robot.timestep)
     voltage = given.voltage or loaded.firmware.voltage
     load = given.load or USUAL_LOAD * loaded.stall_torque(voltage)
