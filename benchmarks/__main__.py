@@ -8,8 +8,19 @@ import sys
 from benchmarks.peers import ROOT, python_of
 from servowarp.sim.engines.base import choose_engine
 
-USUAL = ("peers", "engine", "env_step", "memory", "commands", "fit", "gpu")
-ON_REQUEST = ("fit_robot", "release", "mjlab_parity", "fit_in_sim", "fit_scaling", "fit_coverage", "fit_sysid", "soak")
+USUAL = ("peers", "engine", "env_step", "memory", "commands", "fit", "sweep", "gpu")
+ON_REQUEST = (
+    "fit_robot",
+    "release",
+    "mjlab_parity",
+    "fit_in_sim",
+    "fit_scaling",
+    "fit_coverage",
+    "fit_sysid",
+    "terms",
+    "estimate",
+    "soak",
+)
 ON_REAL_LOGS = ("fit_robot", "release", "fit", "fit_in_sim", "fit_scaling", "fit_sysid")
 
 

@@ -12,6 +12,7 @@ from servowarp.errors import ServowarpError
 CONTRACT_HELP = "A TOML file of what the policy's metadata lacks. [default: NAME.toml beside NAME.onnx]"
 JOINTS_HELP = "The joints that the policy drives, by whole name; may repeat."
 CALM_HELP = "Leave out noise, pushes and the robot's randomisation. [default: no-calm]"
+CAPACITY_HELP = "Of the battery, for its run time. [default: the config's]"
 
 
 @with_tuning_options()
@@ -35,6 +36,7 @@ def evaluate(
     contract: Annotated[Path | None, Option(help=CONTRACT_HELP)] = None,
     joints: Annotated[list[str] | None, Option(metavar="PATTERN", help=JOINTS_HELP)] = None,
     calm: Annotated[bool | None, Option(help=CALM_HELP)] = None,
+    capacity: Annotated[float | None, Option(metavar="AH", help=CAPACITY_HELP)] = None,
     *,
     tuning: dict[str, Any],
 ) -> None:
@@ -47,7 +49,7 @@ def evaluate(
     if command and random_commands:
         raise ServowarpError("give --command or --random-commands, not both")
     options = given(command=command, duration=duration, worlds=worlds, seed=seed, engine=engine) | tuning
-    options |= given(robot=robot, contract=contract, joints=joints, calm=calm)
+    options |= given(robot=robot, contract=contract, joints=joints, calm=calm, capacity=capacity)
     options |= {"command": None} if random_commands else {}
     make_folder(out)
     with progress_bar() as progress:

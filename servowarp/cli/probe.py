@@ -9,17 +9,22 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from servowarp.cli.evaluate import CALM_HELP, CONTRACT_HELP, JOINTS_HELP
+from servowarp.cli.evaluate import CALM_HELP, CAPACITY_HELP, CONTRACT_HELP, JOINTS_HELP
 from servowarp.cli.options import pairs
 from servowarp.cli.replay import replay
 from servowarp.cli.tuning_options import with_tuning_options
 
 app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+_VARY_HELP = (
+    "A setting and its values; may repeat. kp, kd, ki, voltage, delay, payload, payload.BODY, mass, friction, "
+    "floor_friction, sag, battery_resistance, a register, or a parameter of the servo or the PD."
+)
 
 
 def _shared_options(
     actuator: Annotated[
-        list[str] | None, Option(help="A registered name or a TOML file; may repeat. [default: pd, bam]")
+        list[str] | None,
+        Option(help="A name or a TOML file; may repeat. [default: pd, bam; bam in a sweep]"),
     ] = None,
     config: Annotated[Path | None, Option(help="A simulation's TOML file, or a result.json to repeat.")] = None,
     robot: Annotated[str | None, Option(help="An MJCF file. [default: microduck]")] = None,
@@ -39,7 +44,7 @@ def _shared_options(
     tolerance: Annotated[float | None, Option(help="The solver's. [default: the XML's]")] = None,
     impratio: Annotated[float | None, Option(help="[default: the XML's]")] = None,
     engine: Annotated[str | None, Option(help="auto, mujoco or mjwarp. [default: auto]")] = None,
-    worlds: Annotated[int | None, Option(help="[default: 64]")] = None,
+    worlds: Annotated[int | None, Option(help="[default: 64, or 32 for each cell of a sweep]")] = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
     video: Annotated[Path | None, Option(help="Film one world of each actuator into this .gif or .mp4.")] = None,
     out: Annotated[Path | None, Option(help="The folder for result.json and report.html. [default: runs/NAME]")] = None,
@@ -154,16 +159,39 @@ def transfer(
     duration: Annotated[float | None, Option(help="Seconds of an episode. [default: 20]")] = None,
     sweep: Annotated[bool | None, Option(help="Also vary battery voltage and delay. [default: sweep]")] = None,
     sweep_policy: Annotated[str | None, Option(help="The label of the policy to sweep. [default: the last]")] = None,
-    voltage: Annotated[list[float] | None, Option(help="Of the sweep; may repeat. [default: 5, 6.5, 8.2]")] = None,
+    voltage: Annotated[list[float] | None, Option(help="Of the sweep; may repeat. [default: the servo's]")] = None,
     delay: Annotated[list[float] | None, Option(help="Seconds; may repeat. [default: 0, 0.02, 0.04, 0.06]")] = None,
     contract: Annotated[Path | None, Option(help=CONTRACT_HELP)] = None,
     joints: Annotated[list[str] | None, Option(metavar="PATTERN", help=JOINTS_HELP)] = None,
     calm: Annotated[bool | None, Option(help=CALM_HELP)] = None,
+    capacity: Annotated[float | None, Option(metavar="AH", help=CAPACITY_HELP)] = None,
 ) -> dict[str, Any]:
     """Run each walking policy under each actuator: what does training on the wrong one cost?"""
     swept = {"sweep": sweep, "sweep_policy": sweep_policy, "voltages": voltage, "delays": delay}
-    walk = {"contract": contract, "joints": joints, "calm": calm}
+    walk = {"contract": contract, "joints": joints, "calm": calm, "capacity": capacity}
     return {"policies": policy, "command": command, "duration": duration, **swept, **walk}
+
+
+@app.command()
+@with_shared_options
+def sweep(
+    vary: Annotated[list[str] | None, Option(metavar="NAME=A,B,C", help=_VARY_HELP)] = None,
+    policy: Annotated[
+        str | None, Option(help="An ONNX file, a run's folder or a bundled name. [default: hold the pose]")
+    ] = None,
+    command: Annotated[
+        tuple[float, float, float] | None, Option(metavar="X Y YAW", help="m/s, m/s and rad/s. [default: 0.3 0 0]")
+    ] = None,
+    duration: Annotated[float | None, Option(help="Seconds of an episode. [default: 20, or 8 with no policy]")] = None,
+    contract: Annotated[Path | None, Option(help=CONTRACT_HELP)] = None,
+    joints: Annotated[list[str] | None, Option(metavar="PATTERN", help=JOINTS_HELP)] = None,
+    calm: Annotated[bool | None, Option(help=CALM_HELP)] = None,
+    capacity: Annotated[float | None, Option(metavar="AH", help=CAPACITY_HELP)] = None,
+) -> dict[str, Any]:
+    """Run a policy, or hold the pose, over a grid of settings: where does it still work?"""
+    grid = {name: [value.strip() for value in values.split(",")] for name, values in pairs("--vary", vary).items()}
+    walk = {"contract": contract, "joints": joints, "calm": calm, "capacity": capacity}
+    return {"vary": grid or None, "policy": policy, "command": command, "duration": duration, **walk}
 
 
 app.command()(with_shared_options(replay))

@@ -29,18 +29,27 @@ def make_walker(
     calm: bool = False,
     joints: Sequence[str] | None = None,
     feet: Feet | None = None,
+    blocks: int = 1,
 ) -> Walker:
     """With no policy, the robot holds its start pose. With no command, each world draws its own.
 
     `calm` leaves out noise, pushes and the robot's randomisation. `joints` are patterns of the driven joints.
+    So many `blocks` of worlds meet the same draws, except in Microduck's task.
     """
     if calm:
         setup = setup.replace(randomize=())
     if policy is None:
-        return RobotWalker(setup, command, duration, calm, feet).begin()
+        return RobotWalker(setup, command, duration, calm, feet, blocks).begin()
     if joints is None and suits_task(policy, setup):
         return TaskWalker(setup, policy, command, duration, calm, feet)
-    return ContractWalker(bind(policy, setup, joints), policy, command, duration, calm, feet).begin()
+    return ContractWalker(bind(policy, setup, joints), policy, command, duration, calm, feet, blocks).begin()
+
+
+def with_policys_gains(setup: SimConfig, policy: Policy, joints: Sequence[str] | None = None) -> SimConfig:
+    """With the actuators that the policy's walker would have: a PD with no gain takes those of its training."""
+    if joints is None and suits_task(policy, setup):
+        return setup
+    return setup.replace(actuator=bind(policy, setup, joints).setup.groups)
 
 
 def walk(walker: Walker, progress: Progress = silent, watch: Callable[[], bool] = lambda: True) -> Scores:

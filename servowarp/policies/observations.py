@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from servowarp.envs.tasks.velocity.settings import Noise
 from servowarp.policies.contract import JOINT_KINDS, Contract, Term
 from servowarp.policies.frames import Frame, Motion, motion_of
+from servowarp.policies.walker import SharedDraws
 from servowarp.sim.sim import Sim
 
 _MOVING = 0.01  # the least size of a command that is not a stop
@@ -18,7 +19,7 @@ _MOVING = 0.01  # the least size of a command that is not a stop
 class Observer:
     """Call it once for each control step. `noise` draws the recipe's uniform noise; None leaves it out."""
 
-    def __init__(self, contract: Contract, sim: Sim, noise: np.random.Generator | None = None) -> None:
+    def __init__(self, contract: Contract, sim: Sim, noise: SharedDraws | np.random.Generator | None = None) -> None:
         self._contract, self._sim, self._random = contract, sim, noise
         self._terms = [contract.terms[name] for name in contract.observations or ()]
         self._pose: Any = contract.default_pose

@@ -13,7 +13,7 @@ from servowarp.policies.binding import Binding
 from servowarp.policies.frames import Frame, motion_of
 from servowarp.policies.observations import Observer
 from servowarp.policies.policy import Policy
-from servowarp.policies.walker import Twist, Walker
+from servowarp.policies.walker import SharedDraws, Twist, Walker
 from servowarp.ranges import Range
 from servowarp.runtime.random import stream_id
 from servowarp.sim.config import SimConfig
@@ -30,11 +30,16 @@ _RECIPE, _COMMANDS = Variation(), Commands()
 
 
 class RobotWalker(Walker):
-    """Every joint holds the start pose. Unless calm, it meets the recipe's pushes, trunk mass and friction."""
+    """Every joint holds the start pose. Unless calm, it meets the recipe's pushes, trunk mass and friction.
 
-    def __init__(self, setup: SimConfig, command: Twist | None, duration: float, calm: bool, feet: Feet | None) -> None:
+    Each of `blocks` equal blocks of worlds meets the same starts, noise, pushes, masses and friction.
+    """
+
+    def __init__(
+        self, setup: SimConfig, command: Twist | None, duration: float, calm: bool, feet: Feet | None, blocks: int = 1
+    ) -> None:
         scene = Scene.of(setup)
-        self._floats = scene.floats
+        self._floats, self._blocks = scene.floats, blocks
 
         def edit(spec: mujoco.MjSpec) -> None:
             scene.add_floor(spec)
@@ -59,16 +64,22 @@ class RobotWalker(Walker):
             self._floor = min(sole_points(sim.model, sim.start, foot)[:, 2].min() for foot in sim.feet.feet)
         self._disturb()
 
-    def _stream(self, name: str) -> np.random.Generator:
-        return np.random.default_rng([self.sim.config.seed, abs(stream_id(name))])
+    def _stream(self, name: str) -> SharedDraws:
+        return SharedDraws(np.random.default_rng([self.sim.config.seed, abs(stream_id(name))]), self._blocks)
 
-    def _wait(self, random: np.random.Generator, seconds: tuple[float, float]) -> np.ndarray:
-        return self._steps + random.uniform(*seconds, self.sim.worlds) / self.sim.control_dt
+    def _shared(self, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([rows[: len(rows) // self._blocks]] * self._blocks)
+
+    def _wait(self, random: SharedDraws, seconds: tuple[float, float]) -> np.ndarray:
+        return self._steps + random.uniform(*seconds, (self.sim.worlds,)) / self.sim.control_dt
 
     def _place(self) -> np.ndarray:
         """At any heading, a little above the floor."""
         sim, at = self.sim, Trunk(self.sim).qpos
-        qpos, (lift, turn) = np.tile(sim.start.qpos, (sim.worlds, 1)), sim.drive.random.sample("start", 2).T
+        qpos, (lift, turn) = (
+            np.tile(sim.start.qpos, (sim.worlds, 1)),
+            self._shared(sim.drive.random.sample("start", 2)).T,
+        )
         qpos[:, at + 2] += np.interp(lift, [0, 1], _RECIPE.start_height)
         quaternion = at + np.array([4, 5, 6, 3])  # SciPy keeps the scalar last
         yaw = Rotation.from_rotvec(np.outer(2 * np.pi * turn, [0, 0, 1]))
@@ -80,6 +91,10 @@ class RobotWalker(Walker):
 
     def begin(self) -> "RobotWalker":
         self._restart(self.running)
+        if self._blocks > 1 and self.sim.config.randomize:
+            for field in map(self.sim.engine.per_world, ("body_mass", "body_inertia", "body_ipos", "geom_friction")):
+                field.assign(self._shared(field.numpy()))
+            self.sim._update_constants()
         return self
 
     @property
@@ -130,9 +145,16 @@ class ContractWalker(RobotWalker):
     """The policy drives its joints, and the others hold the start pose."""
 
     def __init__(
-        self, binding: Binding, policy: Policy, command: Twist | None, duration: float, calm: bool, feet: Feet | None
+        self,
+        binding: Binding,
+        policy: Policy,
+        command: Twist | None,
+        duration: float,
+        calm: bool,
+        feet: Feet | None,
+        blocks: int = 1,
     ) -> None:
-        super().__init__(binding.setup, command, duration, calm, feet)
+        super().__init__(binding.setup, command, duration, calm, feet, blocks)
         sim, contract = self.sim, binding.contract
         self.assumptions[:0] = binding.assumptions
         self.contract = table = contract.table()

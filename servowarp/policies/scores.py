@@ -81,6 +81,7 @@ def _sample(walker: Walker, trunk: Motion) -> dict[str, np.ndarray]:
     return {
         # Along the floor, so that a trunk that leans as it drops gains nothing by it.
         "forward_speed_mps": np.cos(heading) * trunk.velocity[:, 0] + np.sin(heading) * trunk.velocity[:, 1],
+        "sideways_speed_mps": np.cos(heading) * trunk.velocity[:, 1] - np.sin(heading) * trunk.velocity[:, 0],
         "yaw_rate_radps": yaw_rate,
         "tracking_error_mps": np.linalg.norm(trunk.local(trunk.velocity)[:, :2] - command[:, :2], axis=1),
         "yaw_error_radps": np.abs(yaw_rate - command[:, 2]),

@@ -12,6 +12,16 @@ Twist = tuple[float, float, float]
 AHEAD: Twist = (0.3, 0.0, 0.0)
 
 
+class SharedDraws:
+    """Uniform draws with a row for each world, of which each of `blocks` equal blocks of worlds gets the same."""
+
+    def __init__(self, random: np.random.Generator, blocks: int) -> None:
+        self._random, self._blocks = random, blocks
+
+    def uniform(self, low: float, high: float, shape: tuple[int, ...]) -> np.ndarray:
+        return np.concatenate([self._random.uniform(low, high, (shape[0] // self._blocks, *shape[1:]))] * self._blocks)
+
+
 class Walker(ABC):
     """It is ready to step. Parameters that are set on `sim` first hold for the episode.
 

@@ -23,11 +23,12 @@ from servowarp.results import (
     OverviewResult,
     ReplayResult,
     StepResult,
+    SweepResult,
     TransferResult,
 )
-from servowarp.sim.setups import Choices, ConfigSource
+from servowarp.sim.setups import Choices, ConfigSource, names_actuator
 
-__all__ = ["ablation", "gate", "home", "overview", "replay", "step", "transfer"]
+__all__ = ["ablation", "gate", "home", "overview", "replay", "step", "sweep", "transfer"]
 
 
 def home(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> HomeResult:
@@ -57,6 +58,15 @@ def transfer(actuators: Choices | None = None, config: ConfigSource = None, **op
     for name in sorted(options.keys() & {"voltage", "delay"}):
         raise ServowarpError(f"transfer sweeps the {name}: give `{name}s`, or put --{name} after the probe's name")
     return run(TransferResult, [Transfer], actuators, config, **options)
+
+
+def sweep(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> SweepResult:
+    """Run a `policy`, or hold the pose, at every combination of the settings in `vary`. It takes BAM by default."""
+    from servowarp.probes.experiments.sweep import DEFAULT_WORLDS, Sweep  # it loads Gymnasium and onnxruntime
+
+    if not config:
+        options.setdefault("worlds", DEFAULT_WORLDS)
+    return run(SweepResult, [Sweep], actuators or (None if names_actuator(config) else ["bam"]), config, **options)
 
 
 def replay(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> ReplayResult:

@@ -15,6 +15,7 @@ from servowarp.settings import NonNegative, Positive, Settings
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Readers, Trace, record
 from servowarp.sim.sim import Sim
+from servowarp.sim.summary import summarise
 from servowarp.sim.trunk import Trunk
 
 
@@ -27,6 +28,10 @@ class Probe(Settings):
     def logged_registers(self, setup: SimConfig) -> Mapping[str, float]:
         """What the real robot's servos were set to, where the probe knows."""
         return {}
+
+    def summary(self, setup: SimConfig) -> dict[str, Any]:
+        """What it would run. It also checks the setup, before any long run."""
+        return summarise(setup)
 
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
         return {

@@ -15,7 +15,6 @@ from servowarp.sim.render import check_video
 from servowarp.sim.scene import Scene
 from servowarp.sim.setups import Choices, ConfigSource, make_setups, read_earlier_run
 from servowarp.sim.solver import with_one_solver
-from servowarp.sim.summary import summarise
 from servowarp.sim.tuning import Tuning
 
 
@@ -43,9 +42,9 @@ def run(
             probes.append(kind(**earlier.get(kind.name, {}) | given))
     shared = {key: value for key, value in options.items() if key not in own}
     setups = make_setups(actuators, config, servo, probes[0].logged_registers, **shared)
-    summary = {label: summarise(setup) for label, setup in setups.items()}  # it also checks each before any runs
+    summary = {label: probes[0].summary(setup) for label, setup in setups.items()}
     if (alike := with_one_solver(setups, [each["solver"] for each in summary.values()])) != setups:
-        setups, summary = alike, {label: summarise(setup) for label, setup in alike.items()}
+        setups, summary = alike, {label: probes[0].summary(setup) for label, setup in alike.items()}
 
     if len(probes) > 1 and not Scene.of(next(iter(setups.values()))).floats:
         probes = [probe for probe in probes if not probe.needs_feet]

@@ -46,21 +46,35 @@ _COLUMNS = 4
 _OFTEN_CLIPPED = 0.01
 
 
-def electrical_blocks(summary: Mapping[str, Any], label: str = "") -> list[Block]:
-    """`summary` is from `Meter.summary`. `label` names the run in each title."""
+PACK_COLUMNS = [metric[1] for metric in _PACK]
+
+
+def pack_row(summary: Mapping[str, Any]) -> list[str]:
+    """One run's battery, for a table that compares several."""
+    return [cell(summary["pack"] or {}, key, *form) for key, _, *form in _PACK]
+
+
+def electrical_blocks(
+    summary: Mapping[str, Any], label: str = "", *, in_terminal: bool = True, with_pack: bool = True
+) -> list[Block]:
+    """`summary` is from `Meter.summary`. `label` names the run in each title, and `in_terminal` prints the joints."""
     joints, pack, suffix = summary["joints"], summary["pack"], f": {label}" if label else ""
     if not joints:
         return [Note(f"No physics step was measured{suffix}.", in_terminal=True)]
     blocks: list[Block] = []
     if pack:
         rows = [[heading, cell(pack, key, *form)] for key, heading, *form in _PACK if pack[key] is not None]
-        blocks.append(Table(f"Battery{suffix}", ["Metric", "Value"], rows, _PACK_METHOD))
+        blocks += [Table(f"Battery{suffix}", ["Metric", "Value"], rows, _PACK_METHOD)] * with_pack
         if share := pack["cut_off_fraction"]:
             text = f"The battery cut off in {share:.0%} of the worlds{suffix}. Its figures cover the time before that."
             blocks.append(Note(text, warning=True))
     shown = [metric for metric in _JOINT if any(joint[metric[0]] is not None for joint in joints.values())]
     rows = [[name, *(cell(joint, key, *form) for key, _, *form in shown)] for name, joint in joints.items()]
-    blocks.append(Table(f"Joints{suffix}", ["Joint", *(metric[1] for metric in shown)], rows, _JOINT_METHOD))
+    blocks.append(
+        Table(
+            f"Joints{suffix}", ["Joint", *(metric[1] for metric in shown)], rows, _JOINT_METHOD, in_terminal=in_terminal
+        )
+    )
     if clipped := [name for name, joint in joints.items() if joint["clipped_fraction"] > _OFTEN_CLIPPED]:
         text = f"The XML's ctrlrange clipped over {_OFTEN_CLIPPED:.0%} of the targets of {', '.join(clipped)}{suffix}."
         blocks.append(Note(f"{text} If the real robot does not clip them, widen it.", warning=True))

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from servowarp.reports.electrical import electrical_blocks
 from servowarp.reports.metrics import DEGREES, cell, trouble_notes
 from servowarp.reports.page import Block, Note, Table, write_report
+from servowarp.reports.pictures import picture_blocks
 from servowarp.reports.servos import caution_notes
+from servowarp.reports.summary import with_summary
 from servowarp.results import Result
 
 # Each metric: its key, a heading, a scale and its digits.
@@ -22,6 +25,7 @@ _MAIN = (
     ("battery_power_w", "Battery, W", 1, 2),
 )
 _MORE = (
+    ("sideways_speed_mps", "Sideways, m/s", 1, 3),
     ("yaw_rate_radps", "Yaw rate, rad/s", 1, 3),
     ("yaw_error_radps", "Yaw error, rad/s", 1, 3),
     ("steps_per_s", "Steps a second", 1, 2),
@@ -67,4 +71,7 @@ def publish_eval(result: Result, out: Path) -> None:
     rows = [[heading, cell(metrics, key, scale, digits)] for key, heading, scale, digits in _MAIN + _MORE]
     blocks = [*caution_notes([setup]), *assumption_notes([metrics]), *trouble_notes(label, metrics)]
     blocks.append(Table(title, ["Metric", "Value"], rows, method(options)))
-    write_report("servowarp eval", blocks, result, out)
+    blocks += picture_blocks(result)
+    if "meter" in metrics:  # release 0.1 had none
+        blocks += electrical_blocks(metrics["meter"], in_terminal=False)
+    write_report("servowarp eval", with_summary(blocks, result), result, out)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from servowarp.reports.evaluation import assumption_notes
 from servowarp.reports.metrics import cell, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, plot
@@ -13,7 +14,7 @@ Trials = list[tuple[str, str, Any]]
 
 def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
     trials = [(label, name, metrics) for label, both in results.items() for name, metrics in both.items()]
-    page: list[Block] = []
+    page = assumption_notes((both["gait"] for both in results.values()), " for the gait")
     for label, name, metrics in trials:
         page += trouble_notes(f"{label}, {name}", metrics)
         fewest = metrics["truth"]["fewest_touchdowns"] or 0

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from servowarp.reports import ablation, gate, home, replay, step, transfer
+from servowarp.reports import ablation, gate, home, replay, step, sweep, transfer
 from servowarp.reports.page import Block, Heading, Note, write_report
 from servowarp.reports.pictures import picture_blocks
 from servowarp.reports.servos import caution_notes
@@ -17,6 +17,7 @@ _BLOCKS: dict[str, Callable[[Any, Any], list[Block]]] = {
     "home": home.blocks,
     "replay": replay.blocks,
     "step": step.blocks,
+    "sweep": sweep.blocks,
     "transfer": transfer.blocks,
 }
 
@@ -31,9 +32,11 @@ def publish_probe(result: Result, out: Path) -> None:
     )
     blocks: list[Block] = [
         *caution_notes(result.config["setups"].values()),
-        *picture_blocks(result),
     ]
+    is_long = result.experiment in ("probe sweep", "probe transfer")  # their many pictures would bury the answer
+    blocks += [] if is_long else picture_blocks(result)
     for name, options in result.config["probes"].items():
         results = result.results[name] if result.experiment == "probe" else result.results
         blocks += [Heading(name), *_BLOCKS[name](results, options)]
+    blocks += picture_blocks(result) if is_long else []
     write_report(f"servowarp {result.experiment}", [about, *with_summary(blocks, result)], result, out)

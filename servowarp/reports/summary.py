@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from servowarp.reports.page import Block, Note, Table
 from servowarp.results import Result
 
@@ -28,7 +30,9 @@ def with_summary(blocks: Sequence[Block], result: Result) -> list[Block]:
     table = Table("What ran", _COLUMNS, [_row(label, group) for label, group in groups], _CAPTION, labels=3)
     line = "; ".join(f"{label}: {' and '.join(map(_words, each['groups']))}" for label, each in summaries.items())
     named = [replace(block, subtitle=line) if isinstance(block, Table) else block for block in blocks]
-    return [table, *_assumptions(summaries), *named]
+    said = tuple(sentence for summary in summaries.values() for sentence in summary["assumptions"])
+    fresh = [block for block in named if not (isinstance(block, Note) and block.text.endswith(said))]
+    return [table, *_assumptions(summaries), *fresh]
 
 
 def _row(label: str, group: Group) -> list[str]:
@@ -53,7 +57,8 @@ def _servo(group: Group) -> str:
 
 
 def _gain(group: Group) -> str:
-    return f"{group['gain']:g}" + f", D {group['d_gain']:g}" * bool(group["d_gain"])
+    gain, d_gain = (" to ".join(f"{end:g}" for end in np.ravel(group[key])) for key in ("gain", "d_gain"))
+    return gain + f", D {d_gain}" * bool(group["d_gain"])
 
 
 def _words(group: Group) -> str:

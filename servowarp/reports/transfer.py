@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from servowarp.reports.electrical import PACK_COLUMNS, electrical_blocks, pack_row
 from servowarp.reports.evaluation import COLUMNS, assumption_notes, method, row
 from servowarp.reports.metrics import cell, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
@@ -26,6 +27,14 @@ def blocks(results: dict[str, Any], options: dict[str, Any]) -> list[Block]:
         _sweep(page, f"Policy {policy} under {label}", cells)
     if options["sweep"] and not sweeps:
         page.append(Note("No actuator here draws on a battery, so there is no sweep over voltage and delay."))
+    return page + _electrical([(policy, label, each["meter"]) for policy, label, each in runs if "meter" in each])
+
+
+def _electrical(meters: list[tuple[str, str, Any]]) -> list[Block]:
+    rows = [[policy, label, *pack_row(meter)] for policy, label, meter in meters if meter["pack"]]
+    page: list[Block] = [Table("Battery", ["Policy", "Actuator", *PACK_COLUMNS], rows, labels=2)] if rows else []
+    for policy, label, meter in meters:
+        page += electrical_blocks(meter, f"{policy} under {label}", in_terminal=False, with_pack=False)
     return page
 
 

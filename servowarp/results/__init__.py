@@ -10,6 +10,7 @@ from servowarp.results.probes import (
     ReplayResult,
     SimResult,
     StepResult,
+    SweepResult,
     TransferResult,
 )
 from servowarp.results.servos import ExportResult, FitResult, RobotFitResult, ScoreResult
@@ -30,6 +31,7 @@ __all__ = [
     "ScoreResult",
     "SimResult",
     "StepResult",
+    "SweepResult",
     "TransferResult",
     "library_versions",
     "plain",

@@ -66,6 +66,28 @@ class TransferResult(SimResult, experiment="probe transfer"):
         return self._at(policy, label, "forward_speed_mps")
 
 
+class SweepResult(SimResult, experiment="probe sweep"):
+    """Keywords choose a cell, as in `survival(kp=125, voltage=5)`. The label may be left out where there is one."""
+
+    def cells(self, label: str | None = None) -> list[dict[str, Any]]:
+        if label is None and len(self.labels) > 1:
+            raise ServowarpError(f"this sweep has several actuators; name one of {', '.join(self.labels)}")
+        return self._at(label or self.labels[0], "cells")
+
+    def cell(self, label: str | None = None, /, **settings: float | str) -> dict[str, Any]:
+        found = [cell for cell in self.cells(label) if settings.items() <= cell["settings"].items()]
+        if len(found) != 1:
+            vary = self.config["probes"]["sweep"]["vary"]
+            raise ServowarpError(f"{len(found)} cells have {settings}; choose one value of each of {vary}")
+        return found[0]
+
+    def survival(self, label: str | None = None, /, **settings: float | str) -> float | None:
+        return self.cell(label, **settings)["survival"]
+
+    def forward_speed_mps(self, label: str | None = None, /, **settings: float | str) -> float | None:
+        return self.cell(label, **settings)["forward_speed_mps"]
+
+
 class OverviewResult(SimResult, experiment="probe"):
     """Each part is the result that its probe would give alone."""
 

@@ -68,10 +68,10 @@ class Poses(dict[str, Any]):
 
 
 def find_poses(results: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """The poses anywhere in an experiment's results, each with the keys that lead to it as a title."""
+    """The poses anywhere in an experiment's results, each with its own title, or the keys that lead to it."""
     for key, value in results.items():
         if key == "poses" and isinstance(value, Mapping) and "end_s" in value:
-            yield ", ".join(path), value
+            yield value.get("title", ", ".join(path)), value
         elif isinstance(value, Mapping):
             yield from find_poses(value, (*path, key))
         elif isinstance(value, list) and value and isinstance(value[0], Mapping):

@@ -94,6 +94,13 @@ def read_earlier_run(config: ConfigSource) -> dict[str, Any]:
     return table
 
 
+def names_actuator(config: ConfigSource) -> bool:
+    if read_earlier_run(config):
+        return True
+    shared = SimConfig.load(config) if isinstance(config, str | Path) else config
+    return isinstance(shared, SimConfig) and "actuator" in shared.model_fields_set
+
+
 def given_settings(config: SimConfig) -> dict[str, Any]:
     return {key: getattr(config, key) for key in config.model_fields_set}
 

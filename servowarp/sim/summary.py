@@ -1,7 +1,9 @@
 """What a setup runs, as plain data for its result: the servo, gain, voltage and delay, and what was assumed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from servowarp.actuators.builtin.matched_pd import MatchedPD
 from servowarp.actuators.builtin.pd import PD
@@ -24,6 +26,18 @@ def summarise(setup: SimConfig | Sim) -> dict[str, Any]:
         "solver": read_solver(sim.model.opt),
         "assumptions": list(sim.assumptions),
     }
+
+
+def spanning(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One summary for setups that differ only in numbers. A gain that differs becomes a pair as well."""
+    groups = []
+    for alike in zip(*(summary["groups"] for summary in summaries), strict=True):
+        group = dict(alike[0])
+        for key in ("gain", "d_gain", "voltage_v", "delay_s", "stiffness_nm_per_rad"):
+            if any(each.get(key) != group.get(key) for each in alike):
+                group[key] = _ends(np.ravel([each[key] for each in alike]))
+        groups.append(group)
+    return summaries[0] | {"groups": groups}
 
 
 def _group(sim: Sim, group: Group) -> dict[str, Any]:

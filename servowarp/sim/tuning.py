@@ -114,6 +114,14 @@ def with_defaults(setup: Setup, registers: Mapping[str, float], *, over_config: 
     return setup.replace(actuator=[fill(group) if isinstance(group, ServoConfig) else group for group in setup.groups])
 
 
+def with_parameter(config: AnyServo, name: str, value: Setting) -> AnyServo:
+    """With one of the law's parameters in SI, in place of what the config says of it."""
+    config = _without(config, [name])
+    config = config.replace(parameters=config.parameters | {name: value})
+    config.load()
+    return config
+
+
 def at_voltage(setup: Setup, voltage: float) -> Setup:
     """The sag stays as it is, but its floor cannot lie above the battery."""
     return setup.replace(battery=(setup.battery or Battery()).held_at(voltage))

@@ -6,16 +6,18 @@ from typing import Any
 
 from servowarp.errors import ServowarpError
 from servowarp.files import naming, read_table
-from servowarp.policies.evaluation import ContractOption, describe, make_walker, walk
+from servowarp.policies.evaluation import ContractOption, describe, make_walker
 from servowarp.policies.policy import Policy
+from servowarp.policies.trial import measure
 from servowarp.policies.walker import AHEAD, Twist
 from servowarp.progress import Progress, silent
 from servowarp.results import EvalResult
-from servowarp.settings import Names, Settings
+from servowarp.settings import Names, Positive, Settings
 from servowarp.sim import render
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Seconds
 from servowarp.sim.setups import Choice, ConfigSource, make_setups, read_earlier_run
+from servowarp.sim.summary import summarise
 from servowarp.training.config import CONFIG, TrainConfig
 
 EPISODES = 256
@@ -32,6 +34,8 @@ class EvalOptions(Settings):
     """Whole-name patterns of the joints that the policy drives."""
     calm: bool = False
     """Leave out noise, pushes and the robot's randomisation."""
+    capacity: Positive | None = None
+    """Ah, for the run time. None takes the battery's own."""
 
 
 def evaluate(
@@ -47,8 +51,8 @@ def evaluate(
 ) -> EvalResult:
     """One episode in each world.
 
-    `options` are `command`, `duration`, `contract`, `joints`, `calm`, `SimConfig` fields such as `robot`, and `kp`
-    and the like.
+    `options` are `command`, `duration`, `contract`, `joints`, `calm`, `capacity`, `SimConfig` fields such as `robot`,
+    and `kp` and the like.
     With neither `actuator` nor `config`, a run's policy meets the robot and actuator that it was trained on.
     `video` and `viewer` show the first world.
     """
@@ -77,10 +81,11 @@ def evaluate(
     with contextlib.ExitStack() as screens:
         watchers = [screens.enter_context(render.video(walker.sim, Path(video)))] if video else []
         watchers += [screens.enter_context(render.viewer(walker.sim))] if viewer else []
-        metrics = walk(walker, progress, lambda: all(watch() for watch in watchers)).summary()
+        (metrics,) = measure(walker, progress, lambda: all(watch() for watch in watchers), capacity=settings.capacity)
     record = {
         "probes": {"eval": settings.model_dump(mode="json")},
         "setups": {label: setup.model_dump(mode="json")},
+        "summary": {label: summarise(walker.sim)},
     }
     return EvalResult("eval", record, {"policy": loaded.label} | describe(walker, loaded) | metrics)
 

@@ -8,8 +8,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator, Field
 
 from servowarp.errors import ServowarpError, suggest
-from servowarp.policies.evaluation import ContractOption, describe, make_walker, walk
+from servowarp.policies.evaluation import ContractOption, describe, make_walker
+from servowarp.policies.grid import Cell
 from servowarp.policies.policy import BUNDLED_POLICIES, Policy, source_of
+from servowarp.policies.trial import grid_walker, measure
 from servowarp.policies.walker import AHEAD, Twist, Walker
 from servowarp.probes.base import Probe
 from servowarp.progress import Progress, portion
@@ -17,9 +19,11 @@ from servowarp.settings import Names, NonNegative, Positive
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Seconds
 from servowarp.sim.sim import Sim
+from servowarp.sim.summary import summarise
 from servowarp.sim.tuning import at_voltage
 
 _SWEEP_SHARE = 4  # a cell of the sweep gets a quarter of the worlds
+_VOLTAGES, _TWO_CELLS = (5.0, 6.5, 8.2), 7.4
 
 
 def _as_sources(given: Any) -> Any:
@@ -47,33 +51,50 @@ class Transfer(Probe):
     """Also run one policy over `voltages` and `delays`, under the first actuator that has a battery."""
     sweep_policy: str | None = None
     """Its label. None takes the last policy."""
-    voltages: Annotated[Sequence[Positive], Field(min_length=1)] = (5.0, 6.5, 8.2)
+    voltages: Annotated[Sequence[Positive], Field(min_length=1)] | None = None
+    """None takes 5, 6.5 and 8.2 V, in proportion for a supply that is not of two lithium cells."""
     delays: Annotated[Sequence[NonNegative], Field(min_length=1)] = (0.0, 0.02, 0.04, 0.06)
     """s."""
+    capacity: Positive | None = None
+    """Ah, for the run time. None takes the battery's own."""
+
+    def summary(self, setup: SimConfig) -> dict[str, Any]:
+        """As the first policy runs it."""
+        return summarise(self._walker(setup.replace(worlds=1), Policy(self.policies[0], self.contract)).sim)
 
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
         policies = self._load_policies()
         swept = self.sweep_policy or list(policies)[-1]
         if swept not in policies:
             raise ServowarpError(f"sweep_policy: no policy has the label {swept!r}; {suggest(swept, policies)}")
-        powered = next((label for label, setup in setups.items() if self.sweep and _has_battery(setup)), None)
-        grid = list(product(self.voltages, self.delays)) if powered else []
-        cells = [_at(setups[str(powered)], voltage, delay) for voltage, delay in grid]
         pairs = list(product(policies, setups))
-        runs = [*((name, setups[label]) for name, label in pairs), *((swept, cell) for cell in cells)]
-        for name, setup in runs:  # check every contract, voltage and delay before the long runs
-            self._walker(setup.replace(worlds=1), policies[name])
+        # Every contract, voltage and delay is checked before the long runs.
+        supplies = {
+            (name, label): _supply(self._walker(setups[label].replace(worlds=1), policies[name]).sim)
+            for name, label in pairs
+        }
+        powered = next((label for label in setups if self.sweep and supplies[swept, label]), None)
+        cells: list[Cell] = []
+        if powered:
+            voltages = self.voltages or _usual_voltages(supplies[swept, powered])
+            cells = [{"voltage_v": voltage, "delay_s": delay} for voltage, delay in product(voltages, self.delays)]
+            setup = setups[powered].replace(worlds=-(-setups[powered].worlds // _SWEEP_SHARE))
+            grid = grid_walker(setup, cells, lambda each, blocks: self._walker(each, policies[swept], blocks), _at)
 
-        parts = _SWEEP_SHARE * len(pairs) + len(grid)
+        parts = len(pairs) + bool(powered)
         results: dict[str, Any] = {name: {} for name in policies}
         for index, (name, label) in enumerate(pairs):
-            part = portion(progress, f"{name} under {label}", index, parts / _SWEEP_SHARE)  # type: ignore[arg-type]
-            results[name][label] = self._walk(setups[label], policies[name], part)
-        for index, ((voltage, delay), cell) in enumerate(zip(grid, cells, strict=True), start=parts - len(grid)):
-            part = portion(progress, f"{voltage:g} V, {delay:g} s", index, parts)
-            metrics = walk(self._walker(cell, policies[swept]), part).summary()
-            metrics["policy_sha256"] = policies[swept].sha256
-            results[swept][powered].setdefault("sweep", []).append({"voltage_v": voltage, "delay_s": delay} | metrics)
+            walker, title = self._walker(setups[label], policies[name]), f"{name} under {label}"
+            (metrics,) = measure(walker, portion(progress, title, index, parts), capacity=self.capacity)
+            metrics["poses"]["title"] = title
+            results[name][label] = metrics | describe(walker, policies[name])
+        if powered:
+            part = portion(progress, "voltage and delay", parts - 1, parts)
+            found = measure(grid, part, capacity=self.capacity, blocks=len(cells))
+            for metrics in found:
+                metrics.pop("poses", None)
+                metrics["policy_sha256"] = policies[swept].sha256
+            results[swept][powered]["sweep"] = [{**cell, **metrics} for cell, metrics in zip(cells, found, strict=True)]
         return results
 
     def _load_policies(self) -> dict[str, Policy]:
@@ -83,21 +104,25 @@ class Transfer(Probe):
                 raise ServowarpError(f"two policies have the label {policy.label!r}; rename a file or folder")
         return policies
 
-    def _walker(self, setup: SimConfig, policy: Policy) -> Walker:
-        return make_walker(setup, policy, self.command, self.duration, calm=self.calm, joints=self.joints)
-
-    def _walk(self, setup: SimConfig, policy: Policy, progress: Progress) -> dict[str, Any]:
-        walker = self._walker(setup, policy)
-        return walk(walker, progress).summary() | describe(walker, policy)
+    def _walker(self, setup: SimConfig, policy: Policy, blocks: int = 1) -> Walker:
+        return make_walker(
+            setup, policy, self.command, self.duration, calm=self.calm, joints=self.joints, blocks=blocks
+        )
 
 
-def _has_battery(setup: SimConfig) -> bool:
-    plan = Sim(setup.replace(worlds=1, feet=None)).drive.plan
-    return any(group.actuator.usual_voltage for group in plan.groups)
+def _supply(sim: Sim) -> float:
+    """The middle of the open-circuit voltage, or 0 where nothing draws on a battery."""
+    plan = sim.drive.plan
+    usual = max(group.actuator.usual_voltage or 0.0 for group in plan.groups)
+    return usual and plan.battery.open_circuit(usual).middle
 
 
-def _at(setup: SimConfig, voltage: float, delay: float) -> SimConfig:
-    return at_voltage(setup, voltage).replace(
-        worlds=-(-setup.worlds // _SWEEP_SHARE),
-        actuator=[group.replace(delay=delay) for group in setup.groups],
-    )
+def _usual_voltages(supply: float) -> Sequence[float]:
+    if _VOLTAGES[1] <= supply <= _VOLTAGES[2]:
+        return _VOLTAGES
+    return [float(f"{voltage * supply / _TWO_CELLS:.3g}") for voltage in _VOLTAGES]
+
+
+def _at(setup: SimConfig, cell: Any) -> SimConfig:
+    groups = [group.replace(delay=cell["delay_s"]) for group in setup.groups]
+    return at_voltage(setup, cell["voltage_v"]).replace(actuator=groups)

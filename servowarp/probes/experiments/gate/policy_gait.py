@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from servowarp.policies.contract import ContractSource
-from servowarp.policies.evaluation import make_walker
+from servowarp.policies.evaluation import make_walker, with_policys_gains
 from servowarp.policies.policy import Policy
 from servowarp.policies.walker import AHEAD
 from servowarp.progress import Progress
@@ -28,6 +28,8 @@ class PolicyGait:
         # The episode outlasts the recording, whose last sample would otherwise show a reset.
         self._walker = make_walker(config, loaded, AHEAD, 2 * duration + 1, calm=calm, joints=joints, feet=feet)
         self.sim, self.assumptions = self._walker.sim, self._walker.assumptions
+        self.standing = with_policys_gains(config, loaded, joints)
+        """The setup in which to stand without the policy."""
         self._duration = duration
 
     def record(self, readers: Readers, progress: Progress) -> Trace:

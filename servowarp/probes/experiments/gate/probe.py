@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import mujoco
 import numpy as np
@@ -23,6 +23,10 @@ from servowarp.sim.gait import stepping_targets
 from servowarp.sim.recorder import Seconds, Trace, record
 from servowarp.sim.scene import Scene
 from servowarp.sim.sim import Sim
+from servowarp.sim.summary import summarise
+
+if TYPE_CHECKING:
+    from servowarp.probes.experiments.gate.policy_gait import PolicyGait
 
 _PLOT_SECONDS = 3.0
 Share = Annotated[NonNegative, Field(lt=1)]
@@ -53,24 +57,38 @@ class Gate(StandingProbe):
     joints: Names | None = None
     calm: bool = False
 
+    def summary(self, setup: SimConfig) -> dict[str, Any]:
+        gait = self._gait(self._with_feet(setup).replace(worlds=1))
+        return summarise(gait.sim if gait else setup)
+
+    def _with_feet(self, config: SimConfig) -> SimConfig:
+        feet = config.feet or Feet()
+        return config.replace(feet=feet.replace(names=self.foot_names or feet.names))
+
+    def _gait(self, config: SimConfig) -> "PolicyGait | None":
+        if not self.policy:
+            return None
+        # Imported here, since it loads Gymnasium and onnxruntime.
+        from servowarp.probes.experiments.gate.policy_gait import PolicyGait
+
+        return PolicyGait(config, self.policy, self.duration, self.contract, self.joints, self.calm)
+
     def measure(self, config: SimConfig, progress: Progress) -> dict[str, Any]:
-        scene, feet = Scene.of(config), config.feet or Feet()
+        scene = Scene.of(config)
         if not scene.floats:
             raise ServowarpError(
                 f"{config.robot}: the gate probe needs a robot that stands, and this one has a fixed base"
             )
-        config = config.replace(feet=feet.replace(names=self.foot_names or feet.names))
-        sim = Sim(config, scene.add_floor)
+        config = self._with_feet(config)
+        gait = self._gait(config)
+        sim = Sim(gait.standing if gait else config, scene.add_floor)
         sensors, part = FootReaders(sim), portion(progress, "stand", 0, 2)
         trace = self.stand(sim, self.duration, lambda step: sim.home, sensors.readers, part, pushed=True)
-        return {"stand": self.audit(sensors, trace), "gait": self._walk(config, scene, portion(progress, "gait", 1, 2))}
+        part = portion(progress, "gait", 1, 2)
+        return {"stand": self.audit(sensors, trace), "gait": self._walk(config, scene, gait, part)}
 
-    def _walk(self, config: SimConfig, scene: Scene, progress: Progress) -> dict[str, Any]:
-        if self.policy:
-            # Imported here, since it loads Gymnasium and onnxruntime.
-            from servowarp.probes.experiments.gate.policy_gait import PolicyGait
-
-            gait = PolicyGait(config, self.policy, self.duration, self.contract, self.joints, self.calm)
+    def _walk(self, config: SimConfig, scene: Scene, gait: "PolicyGait | None", progress: Progress) -> dict[str, Any]:
+        if gait:
             sensors = FootReaders(gait.sim)
             trace = gait.record(sensors.readers, progress)
             return self.audit(sensors, trace) | {"poses": trace.take.poses(), "assumptions": gait.assumptions}

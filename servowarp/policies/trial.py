@@ -1,0 +1,82 @@
+"""A walk with all that a result says of it: the scores, the meter's figures, and the robot's poses."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from servowarp import statistics
+from servowarp.errors import ServowarpError
+from servowarp.policies.batch import roomiest, write_cells
+from servowarp.policies.evaluation import walk
+from servowarp.policies.grid import Cell, at_cell
+from servowarp.policies.walker import Walker
+from servowarp.progress import Progress, silent
+from servowarp.sim.config import MAX_WORLDS, SimConfig
+from servowarp.sim.meter import Meter
+from servowarp.sim.poses import Take
+
+_MOST_TAKES = 16
+
+
+def measure(
+    walker: Walker,
+    progress: Progress = silent,
+    watch: Callable[[], bool] = lambda: True,
+    *,
+    capacity: float | None = None,
+    blocks: int = 1,
+    sag: bool = False,
+) -> list[dict[str, Any]]:
+    """The metrics of each of so many equal blocks of worlds. `capacity` is in Ah, for the run time."""
+    sim, size = walker.sim, walker.sim.worlds // blocks
+    meter = Meter(sim, counting=walker.running_mask)
+    filmed = np.linspace(0, blocks - 1, min(blocks, _MOST_TAKES)).round().astype(int).tolist()
+    takes = {block: Take(sim, block * size) for block in filmed}
+    errors = np.zeros((sim.worlds, len(sim.joint_names)))
+
+    def after_step() -> bool:
+        for block, take in takes.items():
+            take.watch(walker.running[block * size])
+        if sag:
+            now = np.abs(sim.joint_positions() - sim.start.qpos[sim.drive.addresses["qpos"]])
+            errors[walker.running] = now[walker.running]
+        return watch()
+
+    scores, found = walk(walker, progress, after_step), []
+    for block in range(blocks):
+        worlds = np.arange(sim.worlds) // size == block
+        valid = worlds & ~walker.diverged & ~walker.overflowed
+        metrics = scores.summary(worlds) | {"meter": meter.summary(valid, capacity)}
+        if sag:
+            column = int(errors[valid].sum(axis=0).argmax())
+            metrics |= statistics.mean("sag_rad", errors[valid, column]) | {"sag_joint": sim.joint_names[column]}
+        if block in takes:
+            metrics["poses"] = takes[block].poses()
+            metrics["poses"]["ended_early"] = bool(walker.fell[block * size])  # a task also ends one that lasts
+        found.append(metrics)
+    return found
+
+
+def grid_walker(
+    setup: SimConfig,
+    cells: Sequence[Cell],
+    make: Callable[[SimConfig, int], Walker],
+    at: Callable[[SimConfig, Cell], SimConfig] = at_cell,
+) -> Walker:
+    """One batch with a block of `setup.worlds` worlds for each cell. `make` takes a setup and the count of blocks."""
+    worlds = setup.worlds * len(cells)
+    if worlds > MAX_WORLDS:
+        raise ServowarpError(
+            f"{len(cells)} cells of {setup.worlds} worlds pass the limit of {MAX_WORLDS} worlds; lower --worlds"
+        )
+    setups = [at(setup, cell) for cell in cells]
+    built = roomiest(setups).replace(worlds=worlds)
+    if built.battery:
+        lowest = min(each.battery.min_voltage for each in setups if each.battery)
+        built = built.replace(battery=built.battery.replace(min_voltage=lowest))
+    walker = make(built, len(cells))
+    # From the walker's config, since a policy may bring gains of its own.
+    own = [at(walker.sim.config.replace(battery=setup.battery), cell) for cell in cells]
+    write_cells(walker.sim, own, cells)
+    return walker
