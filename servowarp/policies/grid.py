@@ -55,7 +55,8 @@ def title_of(cell: Cell) -> str:
 
 def spelt_out(vary: Sequence[str], setup: SimConfig) -> dict[str, str]:
     """For each name, the one that `at_cell` takes. Two names for one thing are refused."""
-    names, taken = {}, {}
+    names: dict[str, str] = {}
+    taken: dict[str, str] = {}
     for given in vary:
         name = _OTHER_NAMES.get(given, given)
         if name == "payload":

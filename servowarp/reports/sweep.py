@@ -53,7 +53,7 @@ def _one_actuator(label: str, run: Mapping[str, Any], options: Mapping[str, Any]
     words = {key: heading for key, heading in words.items() if any(metrics.get(key) for metrics in cells)}
     names = [_heading(name) for name in options["vary"]]
     rows = [
-        [*_values(each), *(each[key] or "-" for key in words), *(cell(each, key, *form) for key, _, *form in shown)]
+        [*_values(each), *(each[key] or "-" for key in words), *(_cell(each, metric) for metric in shown)]
         for each in cells
     ]
     columns = [*names, *words.values(), *(metric[1] for metric in shown)]
@@ -68,6 +68,11 @@ def _one_actuator(label: str, run: Mapping[str, Any], options: Mapping[str, Any]
     # The joints of the cell that works them hardest, among those that do best.
     best = max(cells, key=lambda each: (each["verdict"] in ("walks", "stands"), each["saturation_fraction"] or 0))
     return page + electrical_blocks(best["meter"], f"{label}, {_title(best)}", in_terminal=False, with_pack=False)
+
+
+def _cell(metrics: Mapping[str, Any], metric: Metric) -> str:
+    key, _, scale, digits = metric
+    return cell(metrics, key, scale, digits)
 
 
 def _text(value: Any) -> str:
@@ -113,7 +118,7 @@ def _line(axes: Any, cells: Cells, vary: Mapping[str, Any], metric: Metric) -> N
 
 
 def _map(axes: Any, cells: Cells, vary: Mapping[str, Any], metric: Metric) -> None:
-    ((down, rows), (across, columns)), (key, _, scale, digits) = vary.items(), metric
+    ((down, rows), (across, columns)), (key, _, scale, _) = vary.items(), metric
     values = scale * floats([each[key] for each in cells]).reshape(len(rows), len(columns))
     sizes = np.abs(values)
     top = 100 if key == "survival" else np.nanmax(sizes, initial=1e-9)
@@ -126,6 +131,6 @@ def _map(axes: Any, cells: Cells, vary: Mapping[str, Any], metric: Metric) -> No
         axes.figure.colorbar(image, ax=axes)
         return
     for (row, column), each in zip(np.ndindex(values.shape), cells, strict=True):
-        lines = [*cell(each, key, scale, digits).split(" "), *filter(None, [each["verdict"]])]
+        lines = [*_cell(each, metric).split(" "), *filter(None, [each["verdict"]])]
         ink = "white" if sizes[row, column] > 0.6 * top else "black"
         axes.text(column, row, "\n".join(lines), ha="center", va="center", color=ink, fontsize=8 - len(columns) // 4)
