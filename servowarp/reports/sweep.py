@@ -61,7 +61,8 @@ def _one_actuator(label: str, run: Mapping[str, Any], options: Mapping[str, Any]
     if counts := Counter(metrics["verdict"] for metrics in cells if metrics["verdict"]):
         tally = ", ".join(f"{verdict} in {count}" for verdict, count in counts.items())
         page.append(Note(f"Of {len(cells)} cells under {label}, the robot {tally}.".replace("slow", "is slow")))
-    _plot(page, label, cells, {name: each for name, each in options["vary"].items() if len(each) > 1}, shown[:2])
+    vary = {name: values for name, values in options["vary"].items() if len(values) > 1}
+    _plot(page, label, cells, vary, shown[:2], asked={_AHEAD: x, _ASIDE: y, _TURN: yaw})
     if any(metrics["meter"]["pack"] for metrics in cells):
         rows = [[*_values(metrics), *pack_row(metrics["meter"])] for metrics in cells]
         page.append(Table(f"Battery under {label}", [*names, *PACK_COLUMNS], rows, "", len(names), in_terminal=False))
@@ -92,7 +93,14 @@ def _heading(name: str) -> str:
     return f"{name}, {unit}" if unit else name
 
 
-def _plot(page: list[Block], label: str, cells: Cells, vary: Mapping[str, Any], pair: Sequence[Metric]) -> None:
+def _plot(
+    page: list[Block],
+    label: str,
+    cells: Cells,
+    vary: Mapping[str, Any],
+    pair: Sequence[Metric],
+    asked: Mapping[Any, float],
+) -> None:
     """Lines for one setting, and maps for two. More have the table alone."""
     if len(vary) not in (1, 2):
         return
@@ -100,7 +108,10 @@ def _plot(page: list[Block], label: str, cells: Cells, vary: Mapping[str, Any], 
     height = 3.0 if len(vary) == 1 else min(9.0, max(3.0, 1 + 0.5 * len(next(iter(vary.values())))))
     with plot(page, title, "Intervals are 95%, over worlds.", columns=2, height=height) as panels:
         for axes, metric in zip(panels, pair, strict=True):
-            (_line if len(vary) == 1 else _map)(axes, cells, vary, metric)
+            if len(vary) == 1:
+                _line(axes, cells, vary, metric)
+            else:
+                _map(axes, cells, vary, metric, asked.get(metric))
             axes.set_title(metric[1])
 
 
@@ -115,13 +126,16 @@ def _line(axes: Any, cells: Cells, vary: Mapping[str, Any], metric: Metric) -> N
     axes.set(xlabel=_heading(name), **{"ylim": (-3, 103)} if key == "survival" else {})
     if "off" in values:
         axes.set_xticks(places, map(_text, values))
+    else:
+        axes.locator_params(axis="x", nbins=5)
 
 
-def _map(axes: Any, cells: Cells, vary: Mapping[str, Any], metric: Metric) -> None:
+def _map(axes: Any, cells: Cells, vary: Mapping[str, Any], metric: Metric, asked: float | None) -> None:
+    """A speed is shaded by its share of the one that was `asked`, so going the wrong way is blank."""
     ((down, rows), (across, columns)), (key, _, scale, _) = vary.items(), metric
     values = scale * floats([each[key] for each in cells]).reshape(len(rows), len(columns))
-    sizes = np.abs(values)
-    top = 100 if key == "survival" else np.nanmax(sizes, initial=1e-9)
+    sizes = values * np.sign(asked or 1)
+    top = 100 if key == "survival" else abs(asked or np.nanmax(sizes, initial=1e-9))
     image = axes.imshow(sizes, cmap="Blues", vmin=0, vmax=top, aspect="auto", origin="lower")
     axes.set(xlabel=_heading(across), ylabel=_heading(down))
     axes.set_xticks(range(len(columns)), map(_text, columns))
