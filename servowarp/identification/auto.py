@@ -93,13 +93,10 @@ class AutoFit:
             yield flag("assumed", ["thermal_resistance", "thermal_time"], message)
 
     def _unconfirmed(self) -> Iterator[Flag]:
+        """Terms that matter on the fitted logs, and hardly on the folds."""
         for term, worth in self._described.get("worth", {}).items():
-            if term not in self._choice.terms and worth["fitted_rad"] > _LARGE_GAIN * self._described["unseen_mae_rad"]:
-                own = self._spaces.offered[term]
-                mend = f"--free {next(iter(own.axes | own.fixed))}"
-                message = (
-                    f"{term} would lower the fitted error by {1000 * worth['fitted_rad']:.1f} mrad, but too few logs "
-                )
-                yield flag(
-                    "unconfirmed", [], message + f"show it to confirm that; record more like them, or give {mend}"
-                )
+            fitted, own = worth["fitted_rad"], self._spaces.offered[term]
+            if fitted > _LARGE_GAIN * self._described["unseen_mae_rad"] and (worth["unseen_rad"] or 0) < fitted / 2:
+                message = f"{term} lowers the fitted error by {1000 * fitted:.1f} mrad, but too few logs show it to "
+                kept = "kept" if term in self._choice.terms else f"left out (see --free {min(own.axes | own.fixed)})"
+                yield flag("unconfirmed", [], message + f"confirm that. It was {kept}; record more logs like them")

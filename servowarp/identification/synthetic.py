@@ -82,7 +82,7 @@ def _conditions(config: SyntheticConfig, servo: Servo, voltage: float) -> tuple[
     stall = servo.stall_torque(voltage)
     length = config.length or round(min(max(0.1 * math.cbrt(stall), 0.05), 1.0), 2)
     masses = config.mass or [float(f"{share * stall / (GRAVITY * length):.2g}") for share in (0.15, 0.4)]
-    usual = servo.firmware.kp or float(f"{2 * stall / servo.stiffness(1.0, voltage):.1g}")
+    usual = servo.firmware.kp or float(f"{2 * stall / servo.replace(gain_offset=None).stiffness(1.0, voltage):.1g}")
     gains = config.kp or (usual / 4, usual / 2, usual)
     if len(masses) * len(gains) * len(TRAJECTORIES) > MAX_LOGS:
         raise ServowarpError(f"that makes more than {MAX_LOGS} logs; give fewer masses or gains")

@@ -155,7 +155,7 @@ _ROWS = (
               sign="positive", search=SearchRange("volts", 0.3, 1000, (2, 100)), experiment=_STEP),
     Parameter("overload_threshold", "", "overload", "The duty above which the servo is overloaded", off=math.inf,
               sign="positive", needs=("overload_time", "overload_pwm"),
-              search=SearchRange("one", 0.05, 1.1, (0.3, 0.95)), experiment=_STALL),
+              search=SearchRange("one", 0.05, 1.1, (0.15, 0.95)), experiment=_STALL),
     Parameter("overload_time", "s", "overload", "For how long, before it trips", off=0.0,
               search=SearchRange("one", 0.1, 20, (0.5, 3)), experiment=_STALL),
     Parameter("overload_pwm", "", "overload", "The most duty once it has tripped", off=0.0, most=1,

@@ -281,10 +281,19 @@ def test_the_same_log_twice_is_counted_once(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("key", "gain"), [("kd", "kd"), ("D gain", "kd"), ("damping", "damping")])
-def test_a_derivative_gain_is_not_passed_over_in_silence(read, key, gain):
+@pytest.mark.parametrize(
+    ("key", "register"),
+    [
+        ("kd", "kd"),
+        ("D gain", "kd"),
+        ("I_Coefficient", "ki"),
+        ("Acceleration", "profile_acceleration"),
+        ("Profile Velocity", "profile_velocity"),
+    ],
+)
+def test_a_header_states_the_firmwares_registers(read, key, register):
     for text in (bam_log(**{key: 32}), f"# {key}: 32\n" + TITLES + table()):
-        assert f"its {gain} of 32 is not used" in read(text).remarks
+        assert read(text).registers == {register: 32}
 
 
 def test_reading_needs_neither_warp_nor_mujoco():

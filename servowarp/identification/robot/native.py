@@ -103,19 +103,26 @@ def native_mjcf(setup: SimConfig, drives: dict[str, PD]) -> str:
             actuator.delay, actuator.nsample = lag * spec.option.timestep, lag + 1
     folder = Path(spec.modelfiledir)
     spec.meshdir, spec.texturedir = (str((folder / own).resolve()) for own in (spec.meshdir, spec.texturedir))
-    _aim_keyframes(spec, [name for name in joints if name not in were_servos])
+    _aim_keyframes(spec, model, list(joints), were_servos)
     try:
         return spec.to_xml()
     except ValueError as error:
         raise ServowarpError(f"MuJoCo cannot write the model: {' '.join(str(error).split())}") from None
 
 
-def _aim_keyframes(spec: mujoco.MjSpec, joints: Sequence[str]) -> None:
-    """These joints' controls were torques, and are now targets: each keyframe's own pose."""
+def _aim_keyframes(spec: mujoco.MjSpec, original: mujoco.MjModel, joints: Sequence[str], were_servos: set[str]) -> None:
+    """A position servo keeps the target that each keyframe gave it. Any other joint gets the keyframe's own pose."""
     model = compile_spec(spec)
-    for key, pose, controls in zip(spec.keys, model.key_qpos, model.key_ctrl.copy(), strict=True):
-        for joint in map(model.joint, joints):
-            controls[control_address(model, actuators_of(model, joint.id)[0])] = pose[joint.qposadr[0]]
+
+    def control_of(model: mujoco.MjModel, name: str) -> int:
+        return control_address(model, actuators_of(model, model.joint(name).id)[0])
+
+    for key, pose, controls, before in zip(
+        spec.keys, model.key_qpos, model.key_ctrl.copy(), original.key_ctrl, strict=True
+    ):
+        for name in joints:
+            angle = pose[model.joint(name).qposadr[0]]
+            controls[control_of(model, name)] = before[control_of(original, name)] if name in were_servos else angle
         key.ctrl = controls
     compile_spec(spec)
 

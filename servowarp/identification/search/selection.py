@@ -25,6 +25,7 @@ _STANDARD_ERRORS = 1.5
 _FEW_TRACKS = 18  # so many ask for one standard error more: of twenty terms, some will be lucky
 _PLAIN_GAIN = 0.2  # of the error. A limit may show in only a few logs: then it must gain this much,
 _HARMLESS = 0.1  # and lose no more than this share of that on the others
+_OVERWHELMING = 0.5  # of the fitted error. No few parameters gain that by chance, even if only one log shows it
 _RIVAL = 1.6  # a friction model that is this far behind on the fitted logs is not tried on the folds
 _DRAWS = 32  # for a new term, and four times as many for each further parameter of it
 _FELT = 1.5  # times the error
@@ -185,13 +186,16 @@ class Selection:
             if CONTAINS[model] and fit.error < _RIVAL * self.best.error:
                 scouted = self._fit(choice, [{**own, **of_terms}], self._scout, _RESTARTS)
                 fits[model] = min(fit, self._fit(choice, [scouted.values]), key=lambda each: each.error)
+            if choice.terms & self._presumed:  # under a plain model it may have stood in for a richer one's friction
+                plainer = self._fit(replace(choice, terms=choice.terms - self._presumed), [{**own, **of_terms}])
+                fits[model] = plainer if plainer.error < (1 - _PLAIN_GAIN) * fits[model].error else fits[model]
         return list(fits.values())
 
     def _choose_model(self, by_model: Mapping[str, Values]) -> None:
         trials = self._fit_models(by_model)
         least, fits = min(trial.error for trial in trials), list[Fit]()
         for trial in (trial for trial in trials if trial.error < _RIVAL * least):
-            fits.append(self._validated(trial, [self.best, *fits[-1:]], restarts=1))
+            fits.append(self._validated(trial, [self.best, *fits[-1:]], _RESTARTS))
         self._models = {fit.choice.model: sum(fit.unseen) for fit in fits}
         best = fits[0]
         for fit in fits[1:]:
@@ -281,7 +285,9 @@ def _of_terms(values: Values) -> Values:
 def _worth(richer: Fit, simpler: Fit) -> Worth:
     gains = np.subtract(simpler.unseen, richer.unseen)
     standard_error = gains.std(ddof=1) * np.sqrt(len(gains))
-    return Worth(simpler.error - richer.error, float(gains.sum()), float(standard_error), -gains.clip(max=0).sum())
+    return Worth(
+        simpler.error - richer.error, float(gains.sum()), float(standard_error), float(-gains.clip(max=0).sum())
+    )
 
 
 def _pays(worth: Worth, simpler: Fit, strictness: float = 1.0) -> bool:
@@ -289,4 +295,5 @@ def _pays(worth: Worth, simpler: Fit, strictness: float = 1.0) -> bool:
     error, gain = sum(simpler.unseen), (worth.unseen or 0.0) / strictness
     luck = (_STANDARD_ERRORS + _FEW_TRACKS / len(simpler.unseen)) * (worth.standard_error or 0.0)
     is_plain = gain > _PLAIN_GAIN * error and worth.losses < _HARMLESS * gain
-    return bool(is_plain or gain > max(luck, LEAST_GAIN * error))
+    is_overwhelming = worth.fitted > _OVERWHELMING * simpler.error
+    return bool(is_overwhelming or is_plain or gain > max(luck, LEAST_GAIN * error))

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from servowarp.actuators.builtin.servo_config import ServoConfig, table_of
+from servowarp.actuators.builtin.servo_config import ServoConfig
 from servowarp.errors import ServowarpError
 from servowarp.logs import Log
 from servowarp.servos.parameters import OFF
+from servowarp.servos.servo import table_of
 from servowarp.sim.config import SimConfig
 
 

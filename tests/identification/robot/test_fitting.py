@@ -228,7 +228,8 @@ def test_a_passive_link_that_the_search_cannot_see_is_named(tmp_path):
     [
         ({}, "say what drives the joints"),
         ({"servo": "sts3215", "actuator": "pd"}, "would change nothing"),
-        ({"servo": "sts3215", "kd": 3}, "no D term"),
+        ({"actuator": "pd", "preset": "lerobot"}, "a PD has none"),
+        ({"servo": "sts3215", "registers": {"P_Coefficient": 16}}, "give the P gain as --kp"),
         ({"actuator": "pd", "voltage": 12}, "a PD has neither"),
         ({"servo": "sts3215", "joints": "knee"}, "matches no logged joint"),
         ({"servo": "sts3215", "fix": {"elbow.zro": 0}}, "elbow.zero"),
