@@ -10,6 +10,8 @@ from servowarp.sim.engines.base import choose_engine
 
 USUAL = ("peers", "engine", "env_step", "memory", "commands", "fit", "sweep", "gpu")
 ON_REQUEST = (
+    "fit_auto",
+    "fit_terms",
     "fit_robot",
     "release",
     "mjlab_parity",
@@ -21,7 +23,7 @@ ON_REQUEST = (
     "estimate",
     "soak",
 )
-ON_REAL_LOGS = ("fit_robot", "release", "fit", "fit_in_sim", "fit_scaling", "fit_sysid")
+ON_REAL_LOGS = ("fit_auto", "fit_robot", "release", "fit", "fit_in_sim", "fit_scaling", "fit_sysid")
 
 
 def main() -> None:
