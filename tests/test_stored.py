@@ -34,6 +34,13 @@ def test_a_parameter_file():
     assert holds(sw.load_servo(STORED / "params.json").model_dump(mode="json"), read("params.json"))
 
 
+def test_a_parameter_file_of_format_2():
+    stored = read("../0.2/params.json")
+    servo = sw.load_servo(STORED / "../0.2/params.json")
+    assert stored["format"] == 2 and holds(servo.model_dump(mode="json"), stored)
+    assert servo.parameters()["derivative_time"] == stored["derivative_time"]
+
+
 def test_a_simulations_config():
     sim = sw.Sim(sw.SimConfig.load(STORED / "sim.toml"))
     sim.step(sim.home)

@@ -1,0 +1,77 @@
+"""A robot's firmware and supply, from synthetic logs that `Sim` made."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import servowarp as sw
+from servowarp.identification.playback import Obstacles, Player
+from servowarp.identification.robot.preparation import prepare_fit
+from tests.identification.robot.test_fitting import ARM, DRIVE, FLOOR, STS, episodes_and_config, record, run
+
+SERVO = sw.Bam(servo=STS.replace(command_delay=0.01), firmware_kp=16)
+
+
+def servos_of(result):
+    return [group.load()[0] for group in sw.SimConfig(**result.setup).groups]
+
+
+def start_of(logs, **settings):
+    return prepare_fit(*episodes_and_config(logs, **settings))
+
+
+@pytest.fixture(scope="module")
+def logs():
+    return record(SERVO, 4)
+
+
+def test_auto_is_the_default_and_finds_a_profile_and_a_sagging_battery():
+    setup = {
+        "actuator": SERVO.replace(parameters={"max_acceleration": 20}),
+        "battery": sw.Battery(voltage=7.4, resistance=0.8),
+    }
+    logs = record(episodes=6, **setup)
+    volts = Player(sw.SimConfig(robot=ARM, **setup), logs, Obstacles()).play(
+        read=lambda sim: sim.readouts.voltage.numpy()
+    )
+    logs = [
+        replace(log, voltage=np.where(own[:, 0] > 0, own[:, 0], np.nan))
+        for log, own in zip(logs, volts.positions, strict=True)
+    ]
+    result = run(logs, servo="sts3215", kp=16, holdout="episode=0")
+    auto, battery = result.results["auto"], result.setup["battery"]
+    assert auto["terms"] == ["acceleration_limit"] and auto["holdout_mae_rad"] == result.holdout_mae_rad() < 1.5 * FLOOR
+    assert [servo.max_acceleration for servo in servos_of(result)] == pytest.approx(
+        [20] * len(servos_of(result)), rel=0.05
+    )
+    assert (battery["voltage"], battery["resistance"]) == pytest.approx((7.4, 0.8), rel=0.15)
+
+
+def test_a_d_gain_that_is_given_has_its_scale_fitted():
+    truth = SERVO.replace(firmware_kd=32, parameters={"derivative_time": 0.02})
+    result = run(record(truth, 4), servo="sts3215", kp=16, kd=32, model="m1", holdout="none")
+    assert result.train_mae_rad() < 1.3 * FLOOR
+    assert all(servo.derivative_time == pytest.approx(0.02, rel=0.15) for servo in servos_of(result))
+
+
+def test_options_go_over_the_logs_and_those_over_a_preset(logs):
+    stated = [replace(log, registers={"kd": 10.0, "profile_acceleration": 100.0}) for log in logs]
+    servo, kp = start_of(stated, servo="sts3215", preset="lerobot", kd=5).start.groups[0].load()
+    assert (kp, servo.firmware_kd, servo.start_force) == (16, 5, 0.016)
+    assert servo.max_acceleration == pytest.approx(100 * 100 * 2 * np.pi / 4096)
+
+
+def test_logs_that_state_two_settings_are_refused(logs):
+    stated = [replace(log, registers={"kd": float(index % 2)}) for index, log in enumerate(logs)]
+    with pytest.raises(sw.ServowarpError, match="firmware_kd of 0 and of 1; fit those apart"):
+        start_of(stated, servo="sts3215")
+
+
+def test_a_pd_takes_the_logs_gains_only_if_they_can_be_in_si():
+    logs = record(DRIVE, 2)
+    xml_kp = sw.Sim(sw.SimConfig(robot=ARM)).drive.plan.joints[0].kp
+    near = start_of([replace(log, kp=2 * xml_kp, registers={"kd": 0.3}) for log in logs], actuator="pd")
+    assert (near.start.groups[0].kp, near.start.groups[0].kv) == (2 * xml_kp, 0.3)
+    far = start_of([replace(log, kp=100 * xml_kp, registers={"kd": 32.0}) for log in logs], actuator="pd")
+    assert far.start.groups[0].kv is None and "far from the XML's" in far.assumed[0]

@@ -1,0 +1,88 @@
+"""What a fit remembers, and what it says of logs that cannot show a servo."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from servowarp.identification import ScoreConfig, SyntheticConfig, score
+from servowarp.identification.synthetic import synthesize
+from servowarp.logs import write_log
+from servowarp.reports import publish
+from servowarp.servos.catalogue import load_servo
+from tests.identification.test_fitting import run, short_logs
+
+XL330 = load_servo("xl330", "m1").replace(command_delay=0.015)
+
+
+def kinds(result):
+    return {flag["kind"] for flag in result.results["flags"]}
+
+
+@pytest.fixture(scope="module")
+def logs():
+    return short_logs(servo=XL330, kp=[200], voltage=5.0)
+
+
+@pytest.fixture(scope="module")
+def sound(logs):
+    return run(logs, model="m1")
+
+
+def test_the_file_remembers_the_logs_voltage_and_stays_one_that_bam_loads(sound):
+    params = sound.results["params"]
+    assert (params["firmware"]["voltage"], params["format"]) == (5.0, 1)
+    assert kinds(sound).isdisjoint({"poor_fit", "light_load", "slow_logs", "unstable"})
+
+
+def test_the_plain_pd_has_friction_and_delay(sound):
+    """So where a servo is no more than MJCF can be, it flatters nobody."""
+    assert sound.train_mae_rad("pd") < 1.05 * sound.train_mae_rad()
+
+
+def test_a_light_load_is_flagged():
+    assert "light_load" in kinds(run(short_logs(servo=XL330, kp=[200], mass=[0.004], length=0.1), model="m1"))
+
+
+def test_slow_logs_are_flagged():
+    names = "time", "position", "target", "enabled"
+    logs = synthesize(SyntheticConfig(servo=XL330, kp=[200]))
+    slow = [replace(log, **{name: getattr(log, name)[::20] for name in names}) for log in logs]
+    assert "slow_logs" in kinds(run(slow, model="m1"))
+
+
+def test_an_armature_that_no_robot_could_run_is_flagged(logs):
+    assert "unstable" in kinds(run(logs[:2], model="m1", fix={"armature": XL330.armature / 70}))
+
+
+def test_a_fit_that_explains_nothing_says_so_first(logs, tmp_path, capsys):
+    random = np.random.default_rng(0)
+    wandering = [replace(log, position=np.cumsum(random.normal(0, 0.02, log.position.shape), axis=0)) for log in logs]
+    publish(run(wandering, model="m1"), tmp_path)
+    assert capsys.readouterr().out.startswith("warning: this fit explains little or nothing")
+
+
+def test_a_score_has_torque_on_and_off_apart(logs, tmp_path):
+    log = next(log for log in logs if log.trajectory == "lift_and_drop")
+    write_log(replace(log, position=log.position + 0.05 * ~log.enabled), tmp_path / "log.json")
+    result = score(ScoreConfig(logs=tmp_path, servo=XL330))
+    found = result.results["m1"]
+    assert found["torque_on_mae_rad"] < 0.002 and found["torque_off_mae_rad"] == pytest.approx(0.05, abs=0.002)
+    publish(result, tmp_path / "out")
+    assert "Simulated minus measured" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_another_servo_over_a_result_gets_its_own_firmware(servowarp, logs, tmp_path):
+    for log in logs[:2]:
+        write_log(log, tmp_path / "logs" / f"{log.name}.json")
+    quick = "--model", "m1", "--ensemble", 0, "--holdout", "none"
+    assert servowarp("fit", "logs", "--servo", "xl330", "--kd", 0, *quick, "--out", "first")[0] == 0
+    assert servowarp("fit", "--config", "first", "--servo", "xl320", "--out", "second")[0] == 0
+    firmware = json.loads((tmp_path / "second/params.json").read_text())["firmware"]
+    assert firmware["error_gain"] == load_servo("xl320").firmware.error_gain and "max_current" not in firmware
+
+    result = tmp_path / "first/result.json"
+    result.write_text(json.dumps(json.loads(result.read_text()) | {"format": 99}))
+    status, _, error = servowarp("fit", "--config", "first")
+    assert status == 2 and "format 99" in error
