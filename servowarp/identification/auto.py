@@ -18,7 +18,7 @@ from servowarp.servos.servo import Servo
 
 _MOST_LOGS = 120  # more would cost time, and hardly change the choice
 _LARGE_GAIN = 0.25  # of the error
-_WITHOUT_FOLDS = "m3"  # the richest model that a few logs seldom mislead
+_PLAINEST = ("m3", "m4", "m5", "m6")  # m3 is the richest model that a few logs seldom mislead
 
 
 class AutoFit:
@@ -30,8 +30,8 @@ class AutoFit:
         self._described: dict[str, Any] = {}
         self._heat_runs = heat.heat_runs(rollout.logs) if "heat" in spaces.offered else []
         self._thermal: dict[str, float] = {}
-        self._choice = Choice(_WITHOUT_FOLDS)
-        self.space, self.servo = spaces.of(self._choice), by_model[_WITHOUT_FOLDS]
+        self._choice = Choice(next(model for model in _PLAINEST if model in spaces.models))
+        self.space, self.servo = spaces.of(self._choice), by_model[self._choice.model]
 
     def run(self, progress: Progress) -> None:
         self._measure_heat()
@@ -50,7 +50,7 @@ class AutoFit:
         start = Fit(self._choice, by_model[self._choice.model], np.inf)
         selection = Selection(self._space_of, offered, spaces.presumed, rollout, start, self._seed)
         try:
-            selection.run({model: by_model[model] for model in CONTAINS}, progress)
+            selection.run({model: by_model[model] for model in CONTAINS if model in spaces.models}, progress)
         finally:
             self._described, self._choice = selection.describe(), selection.best.choice
             self._take(selection.best.values)
@@ -80,7 +80,9 @@ class AutoFit:
             if term.assumed:
                 yield flag("assumed", [*term.axes], term.assumed)
         if len(self._rollout.logs) < MIN_LOGS:
-            message = f"cross-validation needs {MIN_LOGS} fitted logs, so this is {_WITHOUT_FOLDS} with no term chosen"
+            message = (
+                f"cross-validation needs {MIN_LOGS} fitted logs, so this is {self._choice.model} with no term chosen"
+            )
             yield flag("few_logs", [], message)
         yield from self._unconfirmed()
         if self._thermal:

@@ -17,7 +17,7 @@ from servowarp.identification.stated import SCALE_OF, settings_in
 from servowarp.identification.terms import Term, scale_term, searched_terms, unstated_term
 from servowarp.logs import Log
 from servowarp.logs.lattice import find_lattice
-from servowarp.servos.parameters import ALWAYS_FITTED, FRICTION, OFF, PARAMETERS
+from servowarp.servos.parameters import ALWAYS_FITTED, FRICTION, OFF, PARAMETERS, models_with, with_needs
 from servowarp.servos.registers import control_table
 from servowarp.servos.servo import Firmware
 
@@ -34,18 +34,22 @@ class BenchSpaces:
         self._free = _only(self._ranges, {*ALWAYS_FITTED, *FRICTION, *config.free})
         if "encoder_step" in self._free and (count := _encoder_count(logs)):
             self._fixed.setdefault("encoder_step", count)
-        self.assumed: list[str] = []
+        self.assumed = self._stated_by_some()
+        self.models = models_with([*config.fix, *config.bound])
+        """Those that `auto` may choose from."""
         gains = {PARAMETERS[gain].term: term for gain in SCALE_OF if (term := self._settle_gain(gain))}
         in_use = [*self._free, *(name for name, value in self._fixed.items() if value != OFF.get(name))]
-        self._free |= _only(self._ranges, {other for name in in_use for other in PARAMETERS[name].needs})
+        self._free |= _only(self._ranges, with_needs(in_use))
         self.offered = self._terms_on_offer() | gains
         """What `auto` may add."""
         self.presumed = self.offered.keys() & {"inertial_load", "logged_voltage"}
 
     def settings_of(self, log: Log) -> dict[str, float]:
         """What a log states, unless an option replaces it."""
-        with naming(self._config.servo):
-            replaced = {*self._config._written(self._table), *self._config.fix}
+        config = self._config
+        with naming(config.servo):
+            # A Feetech's speed limit is in `free` whether or not the user asked for it.
+            replaced = {*config._written(self._table), *config.fix, *config.bound, *{*config.free} - {"max_velocity"}}
         stated = settings_in(log, self._table, self._firmware.control)
         return {name: value for name, value in stated.items() if name not in replaced}
 
@@ -69,12 +73,21 @@ class BenchSpaces:
         config, stated = self._config, [self.settings_of(log) for log in self._logs]
         with naming(config.servo):
             known, given = self._table.preset(config.preset), config._written(self._table)
-        known = {name: value for name, value in known.items() if name not in ("firmware_kp", *config.bound)}
+        known = {name: value for name, value in known.items() if name not in ("firmware_kp", *config.free)}
         for name in sorted(set.intersection(*map(set, stated))):
             known[name] = Counter(own[name] for own in stated).most_common(1)[0][0]
         if "velocity_gain" in known:
             self._firmware = self._firmware.replace(velocity_gain=known.pop("velocity_gain"))
         return {name: OFF[name] if value == "off" else value for name, value in (known | given).items()} | config.fix
+
+    def _stated_by_some(self) -> list[str]:
+        counts = Counter(name for log in self._logs for name in self.settings_of(log))
+        return [
+            f"only {count} of the {len(self._logs)} fitted logs state their {name}. The others were run without it, "
+            "unless a preset sets it, and so is the saved servo; state it in all, or give it as an option"
+            for name, count in sorted(counts.items())
+            if count < len(self._logs)
+        ]
 
     def _with_whole_delay(self, bounds: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
         """The delay ends as whole steps, which must lie within its bounds too."""
@@ -101,7 +114,7 @@ class BenchSpaces:
             return None
         unit = self._fixed.get(scale) or (self._table.scales.get(scale, 1.0) if gain in self._config.free else None)
         term = unstated_term(gain, self._table, kp, unit)
-        if {gain, scale}.isdisjoint(self._config.free):
+        if {gain, scale}.isdisjoint(self._config.free) and scale not in self._fixed:
             return term
         if scale in self._config.free and scale not in term.axes:
             raise ServowarpError(f"free: {scale} is the scale of a gain that is not known; give --{gain[-2:]}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from servowarp.identification.rollouts.base import Rollout, as_candidates, as_simulated
-from servowarp.identification.rollouts.pendulum import pendulum_of
+from servowarp.identification.rollouts.pendulum import PendulumRollout, pendulum_of
 from servowarp.servos.servo import Servo
 
 OVERLAYS = 12
@@ -16,9 +16,15 @@ _BINS = 25
 _WINDOW = 0.02  # s either side of a sample, over which its speed is taken
 
 
+def for_label(rollout: Rollout, label: str) -> Rollout:
+    """Plain MJCF has no registers, so the plain PD runs without the settings that the logs state."""
+    return rollout.without_settings() if label == "pd" and isinstance(rollout, PendulumRollout) else rollout
+
+
 def compare(rollout: Rollout, servos: Mapping[str, Servo], held_out: np.ndarray) -> dict[str, Any]:
     """Every log's error under each servo, and the motion in a few. The first servo picks which."""
-    rows = rollout.residuals(as_candidates([as_simulated(servo, rollout.timestep) for servo in servos.values()])).T
+    candidates = {label: as_candidates([as_simulated(servo, rollout.timestep)]) for label, servo in servos.items()}
+    rows = np.array([for_label(rollout, label).residuals(own)[:, 0].copy() for label, own in candidates.items()])
     errors = (
         np.add.reduceat(np.abs(rows) * rollout.weights.astype(float), rollout.edges[:-1], axis=1) / rollout.durations
     )

@@ -3,15 +3,17 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from servowarp.identification import flags, plan
+from servowarp.errors import ServowarpError
+from servowarp.identification import flags, heat, plan
 from servowarp.identification.auto import AutoFit
 from servowarp.identification.bench_spaces import BenchSpaces
-from servowarp.identification.comparison import compare
+from servowarp.identification.comparison import compare, for_label
 from servowarp.identification.config import FitConfig, warp_device
 from servowarp.identification.holdout import hold_out
 from servowarp.identification.rollouts.base import Rollout, as_candidates, as_simulated
@@ -23,6 +25,7 @@ from servowarp.identification.search.problem import Problem
 from servowarp.identification.search.selection import Choice
 from servowarp.identification.search.space import Space
 from servowarp.identification.stated import unused_settings, with_scales
+from servowarp.identification.terms import further_terms
 from servowarp.logs import Log, read_logs
 from servowarp.progress import Progress, silent
 from servowarp.results import FitResult, library_versions
@@ -71,11 +74,11 @@ def fit_logs(
     training = rollout.select(np.flatnonzero(~held))
     holdout = rollout.select(np.flatnonzero(held)) if held.any() else None
 
-    def errors(servo: Servo) -> dict[str, float | None]:
-        return {
-            "train_mae_rad": float(training.errors(as_candidates([servo]))[0]),
-            "holdout_mae_rad": float(holdout.errors(as_candidates([servo]))[0]) if holdout else None,
-        }
+    def errors(servo: Servo, label: str = "") -> dict[str, float | None]:
+        def error_on(part: Rollout) -> float:
+            return float(for_label(part, label).errors(as_candidates([servo]))[0])
+
+        return {"train_mae_rad": error_on(training), "holdout_mae_rad": error_on(holdout) if holdout else None}
 
     found = _Findings()
     fits = _search(found, spaces, training, config, progress)
@@ -111,7 +114,7 @@ def fit_logs(
         config.model_dump(mode="json"),
         {
             **summaries,
-            **{name: errors(servo) for name, servo in found.baselines.items()},
+            **{name: errors(servo, name) for name, servo in found.baselines.items()},
             "best_model": label,
             "params": best.replace(ensemble=members, fit=provenance).model_dump(mode="json", exclude_none=True),
             "parameters": _describe_parameters(found, problem.space, best),
@@ -158,13 +161,15 @@ def _examine(
 ) -> None:
     rollout, point = problem.rollout, problem.space.point(best)
     progress("a plain PD, for comparison", SEARCH_SHARE)
-    pd = Search({"m1": plain}, ["m1"], rollout, config.seed)
+    pd = Search({"m1": plain}, ["m1"], for_label(rollout, "pd"), config.seed)
     pd.run(silent)
     found.baselines["pd"] = pd.records.best["m1"][1]
     if models := bundled_servos().get(config.servo):
         published = load_servo(config.servo, best.model if best.model in models else None)
         # Its zero belongs to its authors' rig.
         published = with_scales(published.replace(q_offset=best.q_offset), rollout.logs)
+        with suppress(ServowarpError):  # a gain whose scale it lacks
+            published = published.configured(preset=config.preset, registers=config.registers)
         found.baselines["published"] = as_simulated(published, rollout.timestep)
     if not len(point):
         return
@@ -184,6 +189,16 @@ def _setting_flags(
     yield from unused_settings(logs, best)
     yield from (flags.flag("assumed", [], text) for text in spaces.assumed)
     yield from found.auto.flags() if found.auto else ()
+    if heat.heat_runs(logs) and not (found.auto and "heat" in spaces.offered):
+        message = (
+            "the logged temperatures are not used; --model auto takes the thermal constants from them, if none is given"
+        )
+        yield flags.flag("not_used", [], message)
+    if not found.auto and (terms := further_terms(best)):
+        message = (
+            f"this servo has terms beyond BAM's ({', '.join(sorted(terms))}), so its file is not for BAM or release 0.1"
+        )
+        yield flags.flag("beyond_bam", [], message)
     asked = config.fix.get("command_delay")
     if asked is not None and not math.isclose(asked, best.command_delay, abs_tol=1e-9):
         message = f"a delay is whole steps, so {asked:g} s was fixed at {best.command_delay:g}; see --timestep"

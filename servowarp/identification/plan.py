@@ -13,7 +13,7 @@ from servowarp.identification.search.ladder import CONTAINS
 from servowarp.identification.search.space import check_names
 from servowarp.logs import Log
 from servowarp.servos.catalogue import bundled_firmware, bundled_servos, load_servo
-from servowarp.servos.parameters import FITTED_ON_REQUEST
+from servowarp.servos.parameters import FITTED_ON_REQUEST, models_with
 from servowarp.servos.servo import Firmware
 
 _MOST_LOAD = 20  # times the stall torque: centimetres or grams give 100 or 1,000 times a real rig's
@@ -36,6 +36,8 @@ def known_firmware(config: FitConfig) -> dict[str, Any]:
     with naming("firmware"):
         checked = Firmware(error_gain=1.0, voltage=1.0).replace(**given)
     check_names(config.fix, config.bound, wanted_models(config))
+    if config.model == "auto" and not models_with([*config.fix, *config.bound]):
+        raise ServowarpError("no one friction model has all the parameters that --fix and --bound name")
     return checked.model_dump(include=set(given), exclude_none=True)
 
 

@@ -50,7 +50,7 @@ def unstated_term(gain: str, table: ControlTable, kp: float, scale: float | None
     factory = table.preset("factory").get(gain) if "factory" in table.presets and scale is None else None
     if isinstance(factory, float) and factory:
         assumed = (
-            f"no {gain[-2:]} was given, so the factory's {factory:g} was assumed and {name} was fitted; see {option}"
+            f"no {gain[-2:]} was given, so the factory's {factory:g} was assumed, and {name} goes by that; see {option}"
         )
         return Term(_axis(name, kp / factory), {gain: factory}, assumed)
     unit = scale or table.scales.get(name, 1.0)

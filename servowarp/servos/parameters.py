@@ -152,7 +152,7 @@ _ROWS = (
     Parameter("pwm_limit", "", "pwm_limit", "The most duty that the user allows", off=1.0, sign="positive", most=1,
               search=SearchRange("one", 0.02, 1, (0.3, 1)), experiment=_STALL),
     Parameter("pwm_slope", "V/s", "pwm_slope", "How fast the bridge's voltage may change", off=math.inf,
-              sign="positive", search=SearchRange("volts", 0.3, 1000, (2, 100)), experiment=_STEP),
+              sign="positive", search=SearchRange("volts", 0.3, 1000, (0.5, 100)), experiment=_STEP),
     Parameter("overload_threshold", "", "overload", "The duty above which the servo is overloaded", off=math.inf,
               sign="positive", needs=("overload_time", "overload_pwm"),
               search=SearchRange("one", 0.05, 1.1, (0.15, 0.95)), experiment=_STALL),
@@ -171,7 +171,8 @@ _ROWS = (
     Parameter("thermal_resistance", "K/W", "heat", "From the winding to the air", off=0.0, needs=("thermal_time",),
               search=SearchRange("heat", 0, 3000, (1, 100), knee=2), experiment=_STALL),
     Parameter("thermal_time", "s", "heat", "The time constant of the winding's temperature", off=math.inf,
-              sign="positive", search=SearchRange("one", 3, 3000, (4, 30)), experiment=_STALL),
+              sign="positive", needs=("thermal_resistance",), search=SearchRange("one", 3, 3000, (4, 30)),
+              experiment=_STALL),
     Parameter("ambient_temperature", "°C", "heat", "Of the air, and of the winding as an episode begins", off=25.0,
               sign="any", needs=("thermal_resistance",)),
     Parameter("max_temperature", "°C", "heat", "At which the servo shuts down", off=math.inf, sign="positive",
@@ -229,6 +230,17 @@ def untie(values: Mapping[str, Value]) -> dict[str, Value]:
         for name, value in values.items()
         for part in (PARAMETERS[name].stands_for if name in PARAMETERS else ()) or (name,)
     }
+
+
+def with_needs(names: Collection[str]) -> set[str]:
+    """These parameters, and all that they need in turn."""
+    more = {*names, *(other for name in names if name in PARAMETERS for other in PARAMETERS[name].needs)}
+    return more if len(more) == len({*names}) else with_needs(more)
+
+
+def models_with(names: Collection[str]) -> list[str]:
+    """The friction models that have every friction parameter among these."""
+    return [model for model, own in FRICTION_PARAMETERS.items() if FRICTION.intersection(names) <= {*own}]
 
 
 def terms_in_use(values: Mapping[str, ArrayLike]) -> frozenset[str]:

@@ -73,7 +73,7 @@ def test_with_further_terms_the_rollout_moves_as_mujoco_does(plain_logs, values)
         np.abs(a - b).mean()
         for a, b in zip(*(play(each, plain_logs[-4:], 0.005) for each in (servo, PLAIN)), strict=True)
     ]
-    assert min(moved) > 5e-3
+    assert np.mean(moved) > 0.01
 
 
 def test_a_logged_voltage_drives_the_rollout_as_it_does_sim(plain_logs):

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from servowarp.identification import ScoreConfig, SyntheticConfig, score
+from servowarp.identification import FitConfig, ScoreConfig, SyntheticConfig, plan, score
+from servowarp.identification.bench_spaces import BenchSpaces
+from servowarp.identification.search.selection import Choice
 from servowarp.identification.synthetic import synthesize
 from servowarp.logs import write_log
 from servowarp.reports import publish
@@ -86,3 +88,44 @@ def test_another_servo_over_a_result_gets_its_own_firmware(servowarp, logs, tmp_
     result.write_text(json.dumps(json.loads(result.read_text()) | {"format": 99}))
     status, _, error = servowarp("fit", "--config", "first")
     assert status == 2 and "format 99" in error
+
+
+def test_a_setting_that_only_some_logs_state_is_said(logs):
+    mixed = [replace(logs[0], registers={"profile_acceleration": 3000.0}), *logs[1:3]]
+    said = [flag["message"] for flag in run(mixed, model="m1").results["flags"]]
+    assert any(text.startswith("only 1 of the 3 fitted logs state their max_acceleration") for text in said)
+
+
+def test_a_d_gain_of_0_leaves_a_file_that_bam_loads(logs):
+    params = run([replace(log, registers={"kd": 0.0}) for log in logs[:2]], model="m1").results["params"]
+    assert params["format"] == 1 and "firmware_kd" not in params
+
+
+def spaces_of(logs, **settings):
+    return BenchSpaces(plan.resolve(FitConfig(logs="in memory", servo="xl330", **settings), logs), logs)
+
+
+def test_free_and_bound_go_over_a_preset_and_the_logs(logs):
+    stated = [replace(log, registers={"profile_acceleration": 300.0}) for log in logs]
+    spaces = spaces_of(stated, preset="factory", free=["pwm_slope"], bound={"max_acceleration": (10, 20)})
+    free = spaces.of(Choice("m1")).free
+    assert "pwm_slope" in free and free["max_acceleration"].high == 20 and spaces.settings_of(stated[0]) == {}
+
+
+@pytest.mark.parametrize("settings", [{"fix": {"thermal_time": 60}}, {"registers": {"Temperature_Limit": 70}}])
+def test_a_setting_brings_the_parameters_that_it_needs(logs, settings):
+    assert "thermal_resistance" in spaces_of(logs, **settings).of(Choice("m1")).free
+
+
+def test_auto_keeps_to_the_models_that_have_a_fixed_parameter(logs):
+    result = run(logs[:2], model="auto", fix={"load_friction_motor": 0.05})
+    assert (result.servo.model, result.servo.load_friction_motor) == ("m5", 0.05)
+
+
+def test_the_baselines_do_not_depend_on_where_a_setting_is_given():
+    logs = short_logs(servo=XL330, kp=[200], registers={"profile_acceleration": 60})[:4]
+    given = run(logs, model="m1", registers={"profile_acceleration": 60})
+    stated = run([replace(log, registers={"profile_acceleration": 60.0}) for log in logs], model="m1")
+    for baseline in ("pd", "published"):
+        assert stated.train_mae_rad(baseline) == pytest.approx(given.train_mae_rad(baseline), rel=0.02)
+    assert stated.train_mae_rad("pd") > 3 * stated.train_mae_rad()

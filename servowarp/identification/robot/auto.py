@@ -10,10 +10,11 @@ from servowarp.identification.robot.config import RobotFitConfig
 from servowarp.identification.robot.families import ServoFamily
 from servowarp.identification.robot.search import RobotProblem, few_episodes
 from servowarp.identification.robot.space import RobotSpace
+from servowarp.identification.search.ladder import CONTAINS
 from servowarp.identification.search.selection import MIN_LOGS, Choice, Fit, Selection
 from servowarp.identification.search.space import Values, parameter_of
 from servowarp.progress import Progress
-from servowarp.servos.parameters import FRICTION, FRICTION_PARAMETERS
+from servowarp.servos.parameters import models_with
 
 # Each costs as much as all the terms. m2 and m5 lie between these.
 _MODELS = ("m1", "m3", "m4", "m6")
@@ -50,9 +51,7 @@ def choose_terms(
     start = Fit(Choice(next(iter(families)).model), values, np.inf)
     selection = Selection(space_of, offered, offered.keys() & {"inertial_load"}, few, start, config.seed)
     # A friction parameter that an option names must be in the model.
-    named = FRICTION & {*map(parameter_of, (*config.fix, *config.bound, *config.free))}
-    models = [
-        model for model in dict.fromkeys((*_MODELS, start.choice.model)) if named <= {*FRICTION_PARAMETERS[model]}
-    ]
+    allowed = models_with([*map(parameter_of, (*config.fix, *config.bound, *config.free))])
+    models = [model for model in CONTAINS if model in allowed and model in (*_MODELS, start.choice.model)]
     selection.run(dict.fromkeys(models, values), progress)
     return Chosen(selection.best.choice, selection.best.values, selection.describe())

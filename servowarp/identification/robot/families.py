@@ -31,6 +31,7 @@ from servowarp.servos.parameters import (
     FrictionModel,
     names_of,
     untie,
+    with_needs,
 )
 from servowarp.servos.servo import Servo, table_of
 from servowarp.sim.config import SimConfig
@@ -111,10 +112,11 @@ class ServoFamily(Family):
         own, ranges = servo.parameters(), _ranges(servo, kp)
         self.offered = _terms_on_offer(servo, ranges, kp)
         """What `auto` may add."""
-        asked = {*wanted.asked, *(other for name in wanted.asked & {*PARAMETERS} for other in PARAMETERS[name].needs)}
+        asked = with_needs(wanted.asked)
         gains = {PARAMETERS[gain].term for gain, scale in SCALE_OF.items() if asked & {gain, scale}}
         terms = [term for name, term in self.offered.items() if name in wanted.terms | gains]
         terms += [scale_term(gain, own[gain], kp) for gain in SCALE_OF if own[gain]]
+        self.offered = {name: term for name, term in self.offered.items() if asked.isdisjoint(term.axes | term.fixed)}
         self.assumed = [term.assumed for term in terms if term.assumed]
         self._settings = {name: value for term in terms for name, value in term.fixed.items()}
         of_terms = {name: axis for term in terms for name, axis in term.axes.items()}
@@ -150,6 +152,7 @@ class ServoFamily(Family):
         ensemble = [{name: value for name, value in spelt(each).items() if value != own.get(name)} for each in members]
         firmware = self.servo.firmware.replace(voltage=self.voltages[joint], kp=group.firmware_kp)
         unused = dict.fromkeys(FRICTION - {*FRICTION_PARAMETERS[self.model]} | {*names_of(RIG_TERMS)})
+        unused |= {gain: None for gain in SCALE_OF if not getattr(self.servo, gain)}
         fields = unused | {"q_offset": 0.0} | self._settings | own
         servo = self.servo.replace(**fields, model=self.model, firmware=firmware, ensemble=ensemble)
         return group.replace(joints=[joint], servo=servo.replace(fit=None), model=None, delay=None)

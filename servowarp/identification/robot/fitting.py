@@ -1,6 +1,7 @@
 """Fit a robot's drives to its own logs, and score the result in `Sim` beside the baselines."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -66,11 +67,12 @@ def fit_episodes(
     problem, point = search.fit_options(problem, point, partial(note, stage="options"))
     servos = [family for family in problem.space.unknowns.families if isinstance(family, ServoFamily)]
     assumed = list(dict.fromkeys([*prepared.assumed, *(text for family in servos for text in family.assumed)]))
-    if prepared.has_sag:
-        start = _with_battery(prepared, problem.space, point, assumed)
     progress("polishing in Sim", 0.45)
-    exact = prepared.exact(start, problem.space, point)
-    problem, point = search.polish(problem, exact, point)
+    for _ in range(1 + prepared.has_sag):  # the battery goes by the servos' currents, and they by the battery
+        start = _with_battery(prepared, problem.space, point) if prepared.has_sag else start
+        exact = prepared.exact(start, problem.space, point)
+        problem, point = search.polish(replace(problem, rollout=prepared.fast), exact, point)
+    assumed += [_describe_battery(start)] if prepared.has_sag else []
     if distance := search.disagreement(problem, prepared.fast, point):  # options were chosen on the wrong residuals
         problem, point = search.fit_options(problem, point, partial(note, stage="options"))
         problem, point = search.polish(problem, exact, point)
@@ -119,17 +121,18 @@ def fit_episodes(
     )
 
 
-def _with_battery(prepared: Prepared, space: RobotSpace, point: np.ndarray, assumed: list[str]) -> SimConfig:
+def _with_battery(prepared: Prepared, space: RobotSpace, point: np.ndarray) -> SimConfig:
     start = prepared.start
     setup = space.setup(start, point).replace(**space.corrections(start, point))
     battery = fit_battery(setup, prepared.fast.logs, prepared.obstacles, prepared.fitted_gains)
-    if battery is None:
-        assumed.append("the logged voltage does not follow the servos' load, so the battery has no sag")
-        return start
-    assumed.append(
-        f"the battery was fitted to the logged voltage: {battery.voltage:.3g} V behind {battery.resistance:.2g} Ω"
-    )
-    return start.replace(battery=battery)
+    return start.replace(battery=battery or start.battery)
+
+
+def _describe_battery(setup: SimConfig) -> str:
+    if not (setup.battery and setup.battery.resistance):
+        return "the logged voltage does not follow the servos' load, so the battery has no sag"
+    sizes = f"{setup.battery.voltage:.3g} V behind {setup.battery.resistance:.2g} Ω"
+    return f"the battery was fitted to the logged voltage: {sizes}, which is only as right as the servos' kt"
 
 
 def _cautions(setup: SimConfig) -> list[str]:

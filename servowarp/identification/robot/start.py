@@ -14,6 +14,7 @@ from servowarp.actuators.mjcf.joints import Joint, match_names, read_joints
 from servowarp.errors import ServowarpError
 from servowarp.identification.robot.config import RobotFitConfig
 from servowarp.identification.robot.firmware import pd_as_run, servo_as_run
+from servowarp.identification.search.space import parameter_of
 from servowarp.logs import Log
 from servowarp.ranges import as_range
 from servowarp.servos.catalogue import bundled_servos, load_servo
@@ -43,6 +44,8 @@ def chosen_setup(config: RobotFitConfig) -> SimConfig:
         raise ServowarpError(f"{option} has one unit for a servo and another for a PD; give each group its own gain")
     if (config.voltage or config.model not in (None, "auto")) and not has_servos:
         raise ServowarpError("--voltage and --model are a servo's, and a PD has neither")
+    for name in sorted({"firmware_kd", "firmware_ki"} & {*map(parameter_of, config.fix)}):
+        raise ServowarpError(f"fix: give {name} as --{name[-2:]}, or for some joints in their group's config")
     if (config.ki or config.preset or config.registers) and not has_servos:
         raise ServowarpError("--ki, --preset and --register set a servo's firmware, and a PD has none")
     return setup

@@ -1,7 +1,7 @@
 """The bench's rollout: every candidate servo drives every log's pendulum."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class PendulumRollout(OneDofRollout):
         self._settings = [dict(items) for items in dict.fromkeys(frozenset(own.items()) for own in settings)]
         tracks["joint"] = [self._settings.index(dict(own)) for own in settings] or 0
         super().__init__(logs, timestep, np.ones((len(logs), 1), dtype=bool), tracks, device)
+
+    def without_settings(self) -> Self:
+        plain = self.select(np.arange(len(self.logs)))
+        plain._settings = []
+        return plain
 
     def _by_row(self, candidates: Candidates) -> Candidates:
         rows = dict(candidates)

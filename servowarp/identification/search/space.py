@@ -13,6 +13,7 @@ from servowarp.identification.rollouts.base import Candidates
 from servowarp.servos.parameters import ALWAYS_FITTED, FITTED_ON_REQUEST, FRICTION_PARAMETERS, OFF, PARAMETERS, untie
 from servowarp.servos.servo import Firmware, Servo
 
+_GAINS = ("firmware_kd", "firmware_ki")
 _ONLY_FIXED = tuple(name for name, row in PARAMETERS.items() if row.source == "file" and not row.search)
 
 Values = Mapping[str, float]
@@ -135,7 +136,9 @@ class Space(Box):
         own = (*_names_in(model), *_ONLY_FIXED)
         super().__init__({name: axes[name] for name in own if name in axes and name not in fixed})
         self.model = model
-        self.fixed = {name: fixed[name] for name in own if math.isfinite(fixed.get(name, math.inf))}
+        # A gain of 0 stays out of the file, which BAM can then load.
+        idle = {name for name, value in fixed.items() if value == math.inf or (name in _GAINS and not value)}
+        self.fixed = {name: fixed[name] for name in own if name in fixed and name not in idle}
         lifted: dict[str, Any] = {name: "off" for name, value in fixed.items() if value == math.inf}
         fields: dict[str, Any] = {"actuator": actuator, "firmware": firmware, "model": model}
         fields |= {name: axis.high for name, axis in self.free.items()} | self.fixed

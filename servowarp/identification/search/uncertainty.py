@@ -17,6 +17,7 @@ MIN_LOGS = 3
 LOOSE = 0.5  # a standard deviation, in coordinates, past which a parameter is not determined: a factor of 1.65
 _SPAN = 0.03
 _REFIT: dict[str, Any] = {"tolerance": 0.003, "stalls": 1, "span": _SPAN, "least_steps": 2, "most_steps": 8}
+_FINER_REFIT: dict[str, Any] = _REFIT | {"span": _SPAN / 10}
 _MOST_STAGES = 12
 _AS_GOOD = 1.01  # times the error of the fit
 _FLAT = 1.001
@@ -91,6 +92,8 @@ def resampled_fits(problem: Problem, point: np.ndarray, sensitivity: Sensitivity
             aim = point + share * move
             start = problem.space.clip(2 * problem.space.clip(aim) - aim)  # it bounces off a bound
             member, error = descend(drawn, start, **_REFIT)
+            if np.array_equal(member, start):  # a term with steps in it hides the slopes at this span
+                member, error = descend(drawn, start, **_FINER_REFIT)
             if error <= good_enough:
                 break
         yield member
