@@ -19,14 +19,18 @@ CAPACITY_HELP = "Of the battery, for its run time. [default: the config's]"
 def evaluate(
     policy: Annotated[str | None, Argument(help="A run's folder, an ONNX file, or bam or pd. [default: bam]")] = None,
     actuator: Annotated[str | None, Option(help="A name or a TOML file. [default: the one it was trained on]")] = None,
-    servo: Annotated[str | None, Option(help="A bundled servo or a parameter file, for bam.")] = None,
+    servo: Annotated[
+        str | None, Option(help="A bundled servo or a parameter file, for bam. It replaces a config's actuator.")
+    ] = None,
     config: Annotated[Path | None, Option(help="A simulation's TOML file, or a result.json to repeat.")] = None,
     command: Annotated[
         tuple[float, float, float] | None, Option(metavar="X Y YAW", help="m/s, m/s and rad/s. [default: 0.3 0 0]")
     ] = None,
     random_commands: Annotated[bool, Option("--random-commands", help="Draw commands as the recipe does.")] = False,
     duration: Annotated[float | None, Option(help="Seconds of an episode. [default: 20]")] = None,
-    worlds: Annotated[int | None, Option(help="One episode each. [default: 256, or 1 with --viewer]")] = None,
+    worlds: Annotated[
+        int | None, Option(help="One episode each. [default: 256; 1 with --viewer; 64 with --config]")
+    ] = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
     engine: Annotated[str | None, Option(help="auto, mujoco or mjwarp. [default: auto]")] = None,
     video: Annotated[Path | None, Option(help="Film the first world into this .gif or .mp4.")] = None,

@@ -62,11 +62,18 @@ def transfer(actuators: Choices | None = None, config: ConfigSource = None, **op
 
 def sweep(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> SweepResult:
     """Run a `policy`, or hold the pose, at every combination of the settings in `vary`. It takes BAM by default."""
+    import logging
+
     from servowarp.probes.experiments.sweep import DEFAULT_WORLDS, Sweep  # it loads Gymnasium and onnxruntime
+    from servowarp.sim.tuning import Tuning
 
     if not config:
         options.setdefault("worlds", DEFAULT_WORLDS)
-    return run(SweepResult, [Sweep], actuators or (None if names_actuator(config) else ["bam"]), config, **options)
+    result = run(SweepResult, [Sweep], actuators or (None if names_actuator(config) else ["bam"]), config, **options)
+    for name in result.config["probes"]["sweep"]["vary"]:
+        if name in Tuning.model_fields and options.get(name) is not None:
+            logging.getLogger("servowarp").warning("--%s changed nothing: the values of --vary replace it.", name)
+    return result
 
 
 def replay(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> ReplayResult:

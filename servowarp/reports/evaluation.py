@@ -39,7 +39,8 @@ _METHOD = (
     "drift is the turn beyond the command; both are medians. "
     "The error is the distance between the trunk's velocity and the command at "
     "each instant, so a waddle's sway counts. Saturated is the share of joints at a torque, current or PWM limit. "
-    "Shaft power sums |torque × speed|. Intervals are 95%, over worlds."
+    "Shaft power sums |torque × speed|. Saturation and power are sampled once a control step here, and at every "
+    "physics step in the battery's and the joints' tables. Intervals are 95%, over worlds."
 )
 
 
@@ -74,4 +75,7 @@ def publish_eval(result: Result, out: Path) -> None:
     blocks += picture_blocks(result)
     if "meter" in metrics:  # release 0.1 had none
         blocks += electrical_blocks(metrics["meter"], in_terminal=False)
-    write_report("servowarp eval", with_summary(blocks, result), result, out)
+        if options.get("capacity") and not metrics["meter"]["pack"]:
+            blocks.append(Note(f"There is no run time: {label} draws on no battery.", warning=True))
+    about = Note(f"{options['policy']} on {setup['robot']}: seed {setup['seed']}, engine {setup['engine']}.")
+    write_report("servowarp eval", [about, *with_summary(blocks, result)], result, out)

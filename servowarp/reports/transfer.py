@@ -55,6 +55,8 @@ def _plot_matrix(page: list[Block], results: dict[str, Any]) -> None:
                 bars = axes.bar(places, heights, width, color=colour(index), label=f"under {label}")
                 axes.bar_label(bars, fmt="%.3g", fontsize=8)
             axes.set(title=title, xticks=range(len(results)), xticklabels=[f"policy {name}" for name in results])
+            axes.margins(y=0.1)  # room for the bars' labels
+            axes.set_ylim(bottom=0)
         all_axes[0].figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
@@ -74,7 +76,8 @@ def _sweep(page: list[Block], who: str, cells: list[dict[str, Any]]) -> None:
     worlds = cells[0]["worlds"] + cells[0]["diverged"]
     for metrics in cells:
         page += trouble_notes(f"{who}, {metrics['voltage_v']:g} V, {metrics['delay_s']:g} s", metrics)
-    page.append(Table(f"{who}, across battery voltage and delay", columns, rows, f"{worlds} worlds a row.", labels=0))
+    caption = f"Each row's voltage and delay replace the actuator's own. Worlds in a row: {worlds}."
+    page.append(Table(f"{who}, across battery voltage and delay", columns, rows, caption, labels=0))
     with plot(page, f"{who}: a line for each voltage", columns=2) as (upright, speed):
         for index, voltage in enumerate(dict.fromkeys(metrics["voltage_v"] for metrics in cells)):
             line = sorted((f for f in cells if f["voltage_v"] == voltage), key=lambda metrics: metrics["delay_s"])

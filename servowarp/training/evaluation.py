@@ -1,6 +1,7 @@
 """Score one policy, and watch it."""
 
 import contextlib
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from servowarp.settings import Names, Positive, Settings
 from servowarp.sim import render
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Seconds
-from servowarp.sim.setups import Choice, ConfigSource, make_setups, read_earlier_run
+from servowarp.sim.setups import Choice, ConfigSource, make_setups, names_actuator, read_earlier_run
 from servowarp.sim.summary import summarise
 from servowarp.training.config import CONFIG, TrainConfig
 
@@ -66,6 +67,11 @@ def evaluate(
     settings = settings.replace(policy=loaded.source, contract=loaded._given.table() or None)
     if servo is not None and actuator is None:
         actuator = "bam"
+        if names_actuator(config) and actuator not in read_earlier_run(config).get("setups", {}):
+            logging.getLogger("servowarp").warning(
+                "--servo replaces the config's actuator, with any gain, delay and backlash that it sets. "
+                "To keep those, name the servo in the config."
+            )
     if config is None:
         config = _trained_on(loaded).replace(worlds=1 if viewer else EPISODES)
         if actuator is not None:  # it brings its own battery

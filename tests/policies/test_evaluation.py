@@ -81,6 +81,20 @@ def test_the_command_line_says_its_assumptions_and_repeats_without_the_contracts
     assert sw.Result.load(tmp_path / "again") == first
 
 
+def test_eval_names_its_robot_and_says_that_a_pd_has_no_run_time(servowarp, tmp_path, setup):
+    steady(tmp_path / "p.onnx")
+    short = "--robot", "dog.xml", "--worlds", 1, "--duration", 0.1
+    status, out, _ = servowarp("eval", "p.onnx", *short, "--actuator", "pd", "--capacity", 2)
+    assert status == 0 and "no run time" in out
+    assert "dog.xml: seed 0, engine" in (tmp_path / "runs/eval/report.html").read_text("utf-8")
+
+
+def test_a_servo_that_replaces_the_configs_actuator_says_so(tmp_path, setup, caplog):
+    config = setup.replace(actuator=sw.Bam(servo="xl330", firmware_kp=125))
+    evaluate(steady(tmp_path / "p.onnx"), config=config, servo="xl330", duration=0.1)
+    assert "replaces the config's actuator" in caplog.text
+
+
 def test_transfer_and_gate_take_any_robot(servowarp, tmp_path, setup):
     steady(tmp_path / "p.onnx")
     shared = "--policy", "p.onnx", "--robot", "dog.xml", "--servo", "xl330", "--worlds", 2, "--duration", 0.4, "--calm"

@@ -194,3 +194,8 @@ def test_microban_falls_at_a_low_gain_and_hardly_moves_at_a_low_voltage(real_dat
     result = probes.sweep(policy=folder / "policy.onnx", vary={"kp": [60, 125], "voltage": [5, 7.5]}, **options)
     assert [cell["verdict"] for cell in result.cells()[1:3]] == ["falls", "hardly moves"]
     assert result.forward_speed_mps(kp=125, voltage=7.5) > 0.14
+
+
+def test_an_option_that_the_grid_replaces_is_named(caplog):
+    probes.sweep(vary={"kp": [60, 125]}, kp=200, delay=0.01, worlds=1, duration=0.1, engine="mujoco")
+    assert "--kp changed nothing" in caplog.text and "--delay" not in caplog.text
