@@ -27,7 +27,9 @@ EXPERIMENTS = {
     results.ExportResult: lambda: export_servo("mx64", model="m1", native="position", timestep=0.02),
     results.CompareResult: lambda: compare({"old": STORED / "run"}, window=0.5),
     results.FitResult: lambda: fit(FitConfig(**LOG, ensemble=0, holdout="none")),
-    results.RobotFitResult: lambda: fit_robot(RobotFitConfig(**ARM_LOGS, servo="sts3215", kp=16, ensemble=0)),
+    results.RobotFitResult: lambda: fit_robot(
+        RobotFitConfig(**ARM_LOGS, servo="sts3215", kp=16, model="m3", ensemble=0)
+    ),
     results.ReplayResult: lambda: probes.replay(["pd"], log=ARM_LOGS["logs"], **ARM),
     results.ScoreResult: lambda: score(ScoreConfig(**LOG)),
 }

@@ -22,8 +22,8 @@ from servowarp.identification.scoring import score as score  # its released plac
 from servowarp.identification.search import uncertainty
 from servowarp.identification.search.ladder import Search, lineage
 from servowarp.identification.search.problem import Problem
-from servowarp.identification.search.selection import Choice
 from servowarp.identification.search.space import Space
+from servowarp.identification.search.trials import Choice
 from servowarp.identification.stated import unused_settings, with_scales
 from servowarp.identification.terms import further_terms
 from servowarp.logs import Log, read_logs

@@ -55,8 +55,6 @@ class Scores:
         for name, total in self.totals.items():
             bounds = (0, 1) if name.endswith("_fraction") else (-np.inf, np.inf)
             metrics |= statistics.ratio(name, total[valid], self.samples[valid], bounds)
-        if not self.totals["battery_power_w"].any():  # an ideal actuator has no battery
-            metrics |= {"battery_power_w": None, "battery_power_w_ci": None}
         metrics |= statistics.ratio("steps_per_s", strides.landings[valid], self.samples[valid] * dt)
         metrics |= statistics.ratio("alternating_fraction", strides.alternating[valid], strides.later[valid], (0, 1))
         metrics |= _median("heading_drift_rad", np.abs(self.drift[valid]))
@@ -77,7 +75,6 @@ def _heading(trunk: Motion) -> np.ndarray:
 def _sample(walker: Walker, trunk: Motion) -> dict[str, np.ndarray]:
     sim, command, heading = walker.sim, walker.command, _heading(trunk)
     readouts, yaw_rate = sim.readouts, trunk.local(trunk.spin)[:, 2]
-    drawn = readouts.voltage.numpy() * readouts.duty.numpy() * readouts.current.numpy()
     return {
         # Along the floor, so that a trunk that leans as it drops gains nothing by it.
         "forward_speed_mps": np.cos(heading) * trunk.velocity[:, 0] + np.sin(heading) * trunk.velocity[:, 1],
@@ -87,7 +84,6 @@ def _sample(walker: Walker, trunk: Motion) -> dict[str, np.ndarray]:
         "yaw_error_radps": np.abs(yaw_rate - command[:, 2]),
         "saturation_fraction": readouts.saturated.numpy().mean(axis=1),
         "mechanical_power_w": np.abs(readouts.torque.numpy() * sim.joint_velocities()).sum(axis=1),
-        "battery_power_w": np.maximum(drawn.sum(axis=1), 0),
         "flight_fraction": ~sim.feet.in_contact.numpy().any(axis=1) if sim.config.feet else np.zeros(sim.worlds),
     }
 

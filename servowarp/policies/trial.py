@@ -48,6 +48,8 @@ def measure(
         worlds = np.arange(sim.worlds) // size == block
         valid = worlds & ~walker.diverged & ~walker.overflowed
         metrics = scores.summary(worlds) | {"meter": meter.summary(valid, capacity)}
+        has_power = metrics["meter"]["pack"] and metrics["meter"]["pack"]["mean_power_w"] is not None
+        metrics |= meter.power(valid) if has_power else {"battery_power_w": None, "battery_power_w_ci": None}
         if sag:
             column = int(errors[valid].sum(axis=0).argmax())
             metrics |= statistics.mean("sag_rad", errors[valid, column]) | {"sag_joint": sim.joint_names[column]}

@@ -76,7 +76,8 @@ def electrical_blocks(
         )
     )
     if clipped := [name for name, joint in joints.items() if joint["clipped_fraction"] > _OFTEN_CLIPPED]:
-        text = f"The XML's ctrlrange clipped over {_OFTEN_CLIPPED:.0%} of the targets of {', '.join(clipped)}{suffix}."
+        shares = ", ".join(f"{name} ({joints[name]['clipped_fraction']:.0%})" for name in clipped)
+        text = f"The XML's ctrlrange clipped the targets of {shares}{suffix}."
         blocks.append(Note(f"{text} If the real robot does not clip them, widen it.", warning=True))
 
     columns = min(_COLUMNS, len(joints))

@@ -39,8 +39,8 @@ _METHOD = (
     "drift is the turn beyond the command; both are medians. "
     "The error is the distance between the trunk's velocity and the command at "
     "each instant, so a waddle's sway counts. Saturated is the share of joints at a torque, current or PWM limit. "
-    "Shaft power sums |torque × speed|. Saturation and power are sampled once a control step here, and at every "
-    "physics step in the battery's and the joints' tables. Intervals are 95%, over worlds."
+    "Shaft power sums |torque × speed|. It and saturation are sampled once a control step here, and the "
+    "battery's power at every physics step. Intervals are 95%, over worlds."
 )
 
 

@@ -29,7 +29,7 @@ def with_summary(blocks: Sequence[Block], result: Result) -> list[Block]:
     groups = [(label, group) for label, summary in summaries.items() for group in summary["groups"]]
     table = Table("What ran", _COLUMNS, [_row(label, group) for label, group in groups], _CAPTION, labels=3)
     line = "; ".join(f"{label}: {' and '.join(map(_words, each['groups']))}" for label, each in summaries.items())
-    named = [replace(block, subtitle=line) if isinstance(block, Table) else block for block in blocks]
+    named = [replace(block, subtitle=block.subtitle or line) if isinstance(block, Table) else block for block in blocks]
     said = tuple(sentence for summary in summaries.values() for sentence in summary["assumptions"])
     fresh = [block for block in named if not (isinstance(block, Note) and block.text.endswith(said))]
     return [table, *_assumptions(summaries), *fresh]

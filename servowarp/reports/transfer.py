@@ -76,8 +76,9 @@ def _sweep(page: list[Block], who: str, cells: list[dict[str, Any]]) -> None:
     worlds = cells[0]["worlds"] + cells[0]["diverged"]
     for metrics in cells:
         page += trouble_notes(f"{who}, {metrics['voltage_v']:g} V, {metrics['delay_s']:g} s", metrics)
-    caption = f"Each row's voltage and delay replace the actuator's own. Worlds in a row: {worlds}."
-    page.append(Table(f"{who}, across battery voltage and delay", columns, rows, caption, labels=0))
+    ran = "The servo and gain as under What ran, at each row's voltage and delay"
+    caption = f"Worlds in a row, which gets a quarter of them: {worlds}."
+    page.append(Table(f"{who}, across battery voltage and delay", columns, rows, caption, labels=0, subtitle=ran))
     with plot(page, f"{who}: a line for each voltage", columns=2) as (upright, speed):
         for index, voltage in enumerate(dict.fromkeys(metrics["voltage_v"] for metrics in cells)):
             line = sorted((f for f in cells if f["voltage_v"] == voltage), key=lambda metrics: metrics["delay_s"])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
+from servowarp import statistics
 from servowarp.errors import ServowarpError
 from servowarp.ranges import as_range
 from servowarp.runtime.kernels import bind_worlds
@@ -106,6 +107,11 @@ class Meter:
         }
         has_current = any(joint["rms_current_a"] is not None for joint in joints.values())
         return summary | {"pack": self._pack(by_world, by_joint, has_current, capacity), "joints": joints}
+
+    def power(self, worlds: np.ndarray) -> dict[str, Any]:
+        """`battery_power_w` of a mask of worlds, with its interval over them."""
+        by_world = self._worlds.numpy()[worlds]
+        return statistics.ratio("battery_power_w", by_world[:, total.PACK_POWERS], by_world[:, total.POWERED_STEPS])
 
     def _pack(
         self, by_world: np.ndarray, by_joint: np.ndarray, has_current: bool, capacity: float | None

@@ -49,7 +49,10 @@ def test_a_group_that_is_not_fitted_is_saved_as_it_was(servowarp):
 def test_groups_come_from_a_file_whose_paths_are_its_own(servowarp, option):
     shutil.copytree(STORED / "robot_fit", "elsewhere")
     shutil.copy(ARM, "elsewhere")
-    assert servowarp("fit", FIT[1], option, "elsewhere/robot.toml", "--ensemble", 0, "--robot", ARM)[0] == 0
+    assert (
+        servowarp("fit", FIT[1], option, "elsewhere/robot.toml", "--ensemble", 0, "--robot", ARM, "--model", "m3")[0]
+        == 0
+    )
     assert servowarp("fit", "--config", "runs/fit", "--out", "again")[0] == 0
     assert results("again")["robot"] == results("runs/fit")["robot"]
     status, _, error = servowarp("fit", FIT[1], "--config", "elsewhere/robot.toml", "--out", "elsewhere")

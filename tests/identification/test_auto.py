@@ -196,3 +196,9 @@ def test_thermal_constants_come_from_logged_temperatures():
     assert heat_runs([cut(replace(log, temperature=log.temperature[:20]), 20)]) == []
     found = thermal_constants(PLAIN, heat_runs([log]), 0.02)
     assert found == pytest.approx({"thermal_resistance": 30, "thermal_time": 20, "ambient_temperature": 22}, rel=0.02)
+
+
+def test_our_sts3032_predicts_the_real_logs_that_it_was_not_fitted_to(real_data):
+    logs = score(ScoreConfig(logs=real_data / "logs/sts3032", servo="sts3032_auto")).results["logs"]
+    unseen = [log for log in logs if log["kp"] == 8]
+    assert np.average([log["mae_rad"]["m6"] for log in unseen], weights=[log["seconds"] for log in unseen]) < 0.013

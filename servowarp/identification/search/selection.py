@@ -1,69 +1,25 @@
-"""Choosing a servo's friction model and terms by cross-validation within the fitted logs.
+"""Choosing a servo's friction model and terms by cross-validation within the fitted logs."""
 
-A choice is fitted once to all of those logs, and once without each fold. What it is worth is its error on the folds.
-"""
-
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from servowarp.identification.rollouts.base import Rollout
-from servowarp.identification.search.descent import descend
-from servowarp.identification.search.folds import FOLDS, MANY_TRACKS, deal_folds
+from servowarp.identification.search.evidence import LEAST_GAIN, PLAIN_GAIN, Worth, pays, worth_of
+from servowarp.identification.search.folds import MANY_TRACKS
 from servowarp.identification.search.ladder import CONTAINS
 from servowarp.identification.search.problem import Problem
 from servowarp.identification.search.space import Box, Values, parameter_of
+from servowarp.identification.search.trials import Choice, Fit, Trials
 from servowarp.progress import Progress, portion
-from servowarp.servos.parameters import BEYOND_BAM, FRICTION, LIMITS
+from servowarp.servos.parameters import BEYOND_BAM
 
 MIN_LOGS = 4
-LEAST_GAIN = 0.01  # of the error. Two descents to one minimum differ by about half of this
-_STANDARD_ERRORS = 1.5
-_FEW_TRACKS = 18  # so many ask for one standard error more: of twenty terms, some will be lucky
-_PLAIN_GAIN = 0.2  # of the error. A limit may show in only a few logs: then it must gain this much,
-_HARMLESS = 0.1  # and lose no more than this share of that on the others
-_OVERWHELMING = 0.5  # of the fitted error. No few parameters gain that by chance, even if only one log shows it
 _RIVAL = 1.6  # a friction model that is this far behind on the fitted logs is not tried on the folds
-_DRAWS = 32  # for a new term, and four times as many for each further parameter of it
-_FELT = 1.5  # times the error
 _RESTARTS = 2
-_SCOUT_STEPS = 45_000  # of one joint, in the logs on which terms and restarts are first tried
 _MOST_ROUNDS = 3
-
-
-@dataclass(frozen=True)
-class Choice:
-    model: str
-    terms: frozenset[str] = frozenset()
-
-    def toggled(self, term: str) -> "Choice":
-        return replace(self, terms=self.terms ^ {term})
-
-
-@dataclass(frozen=True)
-class Fit:
-    choice: Choice
-    values: Values
-    """Fitted to all the logs."""
-    error: float
-    without_fold: Sequence[Values] = ()
-    unseen: Sequence[float] = ()
-    """Each track's part of the mean error, under the fits that did not see its log."""
-
-
-@dataclass(frozen=True)
-class Worth:
-    """How much a term lowers the mean error, in rad."""
-
-    fitted: float
-    unseen: float | None = None
-    """None if it gained too little on the fitted logs to be tried on the folds."""
-    standard_error: float | None = None
-    losses: float = 0.0
-    """On the tracks that it makes worse."""
 
 
 class Selection:
@@ -81,25 +37,20 @@ class Selection:
         start: Fit,
         seed: int,
     ) -> None:
-        self._space_of, self._offered, self._presumed = cache(space_of), list(offered), frozenset(presumed)
-        self._rollout, self._random = rollout, np.random.default_rng([seed, 7])
-        self._folds = deal_folds(rollout.logs, rollout.scored)
-        self._has_many = len(rollout.track_logs) >= MANY_TRACKS
-        self._parts = [rollout.select(np.flatnonzero(~held)) for held in self._folds]
-        every = round(rollout.durations.sum() / rollout.timestep / _SCOUT_STEPS)
-        self._scout = rollout.select(np.flatnonzero(self._folds[0])) if every >= FOLDS - 1 else rollout
-        self.best = replace(start, without_fold=[start.values] * len(self._folds))
+        self._trials = Trials(space_of, rollout, seed)
+        self._offered, self._presumed = list(offered), frozenset(presumed)
+        self.best = replace(start, without_fold=[start.values] * len(self._trials.folds))
         self._worth: dict[str, Worth] = {}
         self._models: dict[str, float] = {}
 
     def run(self, by_model: Mapping[str, Values], progress: Progress) -> None:
         """`by_model` has the friction models to choose from, each with a fit to start from."""
         # Terms come first, under a plain model: a rich one can mimic a term so well that it is never found.
-        self._take(self._fit(replace(self.best.choice, terms=self._presumed), [self.best.values]))
+        self._take(self._trials.fit(replace(self.best.choice, terms=self._presumed), [self.best.values]))
         self._add_terms(portion(progress, "", 0, _MOST_ROUNDS + 1))
         screened, pruned = self.best.choice, None
         self._drop_terms(self._presumed)
-        if len(self._rollout.logs) >= MANY_TRACKS:
+        if len(self._trials.rollout.logs) >= MANY_TRACKS:
             self._add_all_and_prune(by_model)
             pruned = self.best.choice
         for count in range(1, _MOST_ROUNDS + 1):
@@ -124,8 +75,8 @@ class Selection:
             },
             "models": self._models,
             "unseen_mae_rad": sum(self.best.unseen),
-            "folds": len(self._folds),
-            "logs": len(self._rollout.logs),
+            "folds": len(self._trials.folds),
+            "logs": len(self._trials.rollout.logs),
             "least_gain": LEAST_GAIN,
         }
 
@@ -133,7 +84,7 @@ class Selection:
         """The most promising first. A term's promise is worked out again only when it comes to the top."""
         promise = {term: np.inf for term in self._offered if term not in self.best.choice.terms}
         scouted: dict[str, Fit] = {}
-        base = self._fit(self.best.choice, [self.best.values], self._scout)
+        base = self._trials.fit(self.best.choice, [self.best.values], self._trials.scout)
         while promise:
             term = max(promise, key=promise.__getitem__)
             wanted = self.best.choice.toggled(term)
@@ -141,27 +92,29 @@ class Selection:
             if promise[term] < LEAST_GAIN:
                 self._worth[term] = Worth(promise.pop(term) * self.best.error)
             elif term not in scouted or scouted[term].choice != wanted:
-                scouted[term] = self._fit(wanted, [base.values], self._scout)
+                scouted[term] = self._trials.fit(wanted, [base.values], self._trials.scout)
                 promise[term] = 1 - scouted[term].error / base.error
             else:
                 del promise[term]
-                if self._try(term, self._fit(wanted, [scouted[term].values])):
-                    base = self._fit(self.best.choice, [self.best.values], self._scout)
+                if self._try(term, self._trials.fit(wanted, [scouted[term].values])):
+                    base = self._trials.fit(self.best.choice, [self.best.values], self._trials.scout)
 
     def _add_all_and_prune(self, by_model: Mapping[str, Values]) -> None:
         """Some terms pay only together, and under the richest model. Many logs can afford to try that."""
         model = list(by_model)[-1]
         fading = {term for term in self._offered if self._fades_out(term)}
         choice, of_terms = Choice(model, self.best.choice.terms | fading), _of_terms(self.best.values)
-        space = self._space_of(choice)
-        fit = self._fit(choice, [space.named(space.placed({**by_model[model], **of_terms}))], restarts=_RESTARTS + 1)
+        space = self._trials.space_of(choice)
+        fit = self._trials.fit(
+            choice, [space.named(space.placed({**by_model[model], **of_terms}))], restarts=_RESTARTS + 1
+        )
         self._take(fit)
         self._drop_terms(choice.terms)
 
     def _fades_out(self, term: str) -> bool:
         """Whether a descent can switch it on and off."""
-        own = self._space_of(Choice(self.best.choice.model, frozenset({term}))).free
-        new = own.keys() - self._space_of(Choice(self.best.choice.model)).free.keys()
+        own = self._trials.space_of(Choice(self.best.choice.model, frozenset({term}))).free
+        new = own.keys() - self._trials.space_of(Choice(self.best.choice.model)).free.keys()
         return bool(new) and all(own[name].low <= 0 for name in new)
 
     def _try(self, term: str, fit: Fit) -> bool:
@@ -169,9 +122,9 @@ class Selection:
         if fit.error > (1 - LEAST_GAIN) * self.best.error:
             return False
         self._validate_best()
-        fit = self._validated(fit, [self.best])
-        self._worth[term] = _worth(fit, self.best)
-        if is_kept := _pays(self._worth[term], self.best):
+        fit = self._trials.validated(fit, [self.best])
+        self._worth[term] = worth_of(fit, self.best)
+        if is_kept := pays(self._worth[term], self.best):
             self.best = fit
         return is_kept
 
@@ -182,44 +135,44 @@ class Selection:
         for model, own in by_model.items():
             choice = replace(self.best.choice, model=model)
             simpler = [fits[parent].values for parent in CONTAINS[model] if parent in fits]
-            fits[model] = fit = self._fit(choice, [self.best.values, {**own, **of_terms}, *simpler])
+            fits[model] = fit = self._trials.fit(choice, [self.best.values, {**own, **of_terms}, *simpler])
             if CONTAINS[model] and fit.error < _RIVAL * self.best.error:
-                scouted = self._fit(choice, [{**own, **of_terms}], self._scout, _RESTARTS)
-                fits[model] = min(fit, self._fit(choice, [scouted.values]), key=lambda each: each.error)
+                scouted = self._trials.fit(choice, [{**own, **of_terms}], self._trials.scout, _RESTARTS)
+                fits[model] = min(fit, self._trials.fit(choice, [scouted.values]), key=lambda each: each.error)
             if choice.terms & self._presumed:  # under a plain model it may have stood in for a richer one's friction
-                plainer = self._fit(replace(choice, terms=choice.terms - self._presumed), [{**own, **of_terms}])
-                fits[model] = plainer if plainer.error < (1 - _PLAIN_GAIN) * fits[model].error else fits[model]
+                plainer = self._trials.fit(replace(choice, terms=choice.terms - self._presumed), [{**own, **of_terms}])
+                fits[model] = plainer if plainer.error < (1 - PLAIN_GAIN) * fits[model].error else fits[model]
         return list(fits.values())
 
     def _choose_model(self, by_model: Mapping[str, Values]) -> None:
         trials = self._fit_models(by_model)
         least, fits = min(trial.error for trial in trials), list[Fit]()
         for trial in (trial for trial in trials if trial.error < _RIVAL * least):
-            fits.append(self._validated(trial, [self.best, *fits[-1:]], _RESTARTS))
+            fits.append(self._trials.validated(trial, [self.best, *fits[-1:]], _RESTARTS))
         self._models = {fit.choice.model: sum(fit.unseen) for fit in fits}
         best = fits[0]
         for fit in fits[1:]:
-            best = fit if _pays(_worth(fit, best), best) else best
+            best = fit if pays(worth_of(fit, best), best) else best
         self.best = best
 
     def _drop_terms(self, terms: frozenset[str]) -> None:
         """The weakest first. It takes less to stay than to get in, or a close call would come and go."""
         for term in sorted(terms & self.best.choice.terms, key=lambda term: (self._error_without(term), term)):
-            without = self._fit(self.best.choice.toggled(term), [self.best.values])
+            without = self._trials.fit(self.best.choice.toggled(term), [self.best.values])
             self._worth[term] = Worth(without.error - self.best.error)
             if self._worth[term].fitted < LEAST_GAIN / 2 * self.best.error:
                 self._take(without)
                 continue
             self._validate_best()
-            without = self._validated(without, [self.best])
-            self._worth[term] = _worth(self.best, without)
-            if term not in self._presumed and not _pays(self._worth[term], without, strictness=0.5):
+            without = self._trials.validated(without, [self.best])
+            self._worth[term] = worth_of(self.best, without)
+            if term not in self._presumed and not pays(self._worth[term], without, strictness=0.5):
                 self.best = without
 
     def _error_without(self, term: str) -> float:
         """With nothing fitted again."""
-        space = self._space_of(self.best.choice.toggled(term))
-        return Problem(space, self._rollout).error(space.placed(self.best.values))
+        space = self._trials.space_of(self.best.choice.toggled(term))
+        return Problem(space, self._trials.rollout).error(space.placed(self.best.values))
 
     def _take(self, fit: Fit) -> None:
         """Its folds are fitted only when they are needed."""
@@ -227,73 +180,8 @@ class Selection:
 
     def _validate_best(self) -> None:
         if not self.best.unseen:
-            self.best = self._validated(self.best, [self.best])
-
-    def _fit(self, choice: Choice, starts: Sequence[Values], rollout: Rollout | None = None, restarts: int = 0) -> Fit:
-        space = self._space_of(choice)
-        point, error = self._descend(Problem(space, rollout or self._rollout), starts, restarts)
-        return Fit(choice, space.named(point), error)
-
-    def _validated(self, fit: Fit, earlier: Sequence[Fit], restarts: int = 0) -> Fit:
-        """With its error on the folds. A new term is always found afresh without the logs that judge it.
-
-        With few logs so is all else: each fold goes on from its own earlier fits. With many, no one log can have led
-        the fit astray, and a start from it spares the folds' searches their own bad luck.
-        """
-        space, rollout, points = self._space_of(fit.choice), self._rollout, []
-        is_old = {name: name in self.best.values or parameter_of(name) in FRICTION for name in fit.values}
-        for fold, part in enumerate(self._parts):
-            if not self._has_many:
-                starts = [each.without_fold[fold] for each in earlier]
-            else:
-                starts, restarts = [{name: value for name, value in fit.values.items() if is_old[name]}], 0
-            points.append(self._descend(Problem(space, part), starts, restarts)[0])
-        integrals = rollout.track_integrals(space.candidates(np.array(points)))
-        unseen = np.average(integrals, axis=1, weights=self._folds.T[rollout.track_logs]) / rollout.durations.sum()
-        return replace(fit, without_fold=[space.named(point) for point in points], unseen=unseen.tolist())
-
-    def _descend(self, problem: Problem, starts: Sequence[Values], restarts: int) -> tuple[np.ndarray, float]:
-        space, names = problem.space, [parameter_of(name) for name in problem.space.free]
-        points = np.array([space.placed(start) for start in starts])
-        is_new = ~np.isin(list(space.free), list(starts[0])) & ~np.isin(names, list(FRICTION))
-        if is_new.any():
-            start = self._scan(problem, points[0], is_new, is_limit=bool((is_new & np.isin(names, LIMITS)).any()))
-        else:
-            start = points[problem.errors(points).argmin() if len(points) > 1 else 0]
-        point, error = descend(problem, start, tolerance=0.003, stalls=3, span=0.1)
-        for _ in range(restarts):
-            points = np.where(np.isin(names, [*FRICTION, *LIMITS]), space.draw(self._random, 16), point)
-            found, found_error = descend(problem, points[problem.errors(points).argmin()], tolerance=0.003, stalls=3)
-            if found_error < error:
-                point, error = found, found_error
-        return point, error
-
-    def _scan(self, problem: Problem, point: np.ndarray, axes: np.ndarray, is_limit: bool) -> np.ndarray:
-        """A new term's start. An idle limit shows no slope, so unless it gains at once it starts where it binds."""
-        points = np.where(axes, problem.space.draw(self._random, _DRAWS * 4 ** (axes.sum() - 1) - 1), point)
-        if is_limit and axes.sum() == 1:
-            points[:, axes] = np.linspace(problem.space.low, problem.space.high, len(points))[:, axes]
-        without, *errors = problem.errors(np.vstack([point, points]))
-        aim = _FELT * without if is_limit and min(errors) > (1 - LEAST_GAIN) * without else 0.0
-        return points[np.abs(np.subtract(errors, aim)).argmin()]
+            self.best = self._trials.validated(self.best, [self.best])
 
 
 def _of_terms(values: Values) -> Values:
     return {name: value for name, value in values.items() if parameter_of(name) in BEYOND_BAM}
-
-
-def _worth(richer: Fit, simpler: Fit) -> Worth:
-    gains = np.subtract(simpler.unseen, richer.unseen)
-    standard_error = gains.std(ddof=1) * np.sqrt(len(gains))
-    return Worth(
-        simpler.error - richer.error, float(gains.sum()), float(standard_error), float(-gains.clip(max=0).sum())
-    )
-
-
-def _pays(worth: Worth, simpler: Fit, strictness: float = 1.0) -> bool:
-    """Whether a gain on the folds is neither too small to matter, nor the luck of a few logs."""
-    error, gain = sum(simpler.unseen), (worth.unseen or 0.0) / strictness
-    luck = (_STANDARD_ERRORS + _FEW_TRACKS / len(simpler.unseen)) * (worth.standard_error or 0.0)
-    is_plain = gain > _PLAIN_GAIN * error and worth.losses < _HARMLESS * gain
-    is_overwhelming = worth.fitted > _OVERWHELMING * simpler.error
-    return bool(is_overwhelming or is_plain or gain > max(luck, LEAST_GAIN * error))

@@ -39,7 +39,7 @@ def test_auto_is_the_default_and_finds_a_profile_and_a_sagging_battery():
         replace(log, voltage=np.where(own[:, 0] > 0, own[:, 0], np.nan))
         for log, own in zip(logs, volts.positions, strict=True)
     ]
-    result = run(logs, servo="sts3215", kp=16, holdout="episode=0")
+    result = run(logs, servo="sts3215", kp=16, model=None, holdout="episode=0")
     auto, battery = result.results["auto"], result.setup["battery"]
     assert auto["terms"] == ["acceleration_limit"] and auto["holdout_mae_rad"] == result.holdout_mae_rad() < 1.5 * FLOOR
     assert [servo.max_acceleration for servo in servos_of(result)] == pytest.approx(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import servowarp as sw
+from servowarp import probes
 from servowarp.identification import RobotFitConfig, SyntheticRobotConfig, fit_robot
 from servowarp.identification.playback import Obstacles
 from servowarp.identification.robot.episodes import Episodes
@@ -35,7 +36,8 @@ def record(actuator, episodes=8, **settings):
 
 
 def episodes_and_config(logs, **settings):
-    config = RobotFitConfig(**{"logs": "in memory", "robot": ARM, "ensemble": 0} | settings)
+    plain = {"model": "m3"} if "servo" in settings else {}  # `auto` takes longer, and has tests of its own
+    config = RobotFitConfig(**{"logs": "in memory", "robot": ARM, "ensemble": 0} | plain | settings)
     return Episodes.of(logs, Scene.of(config), config.joints, {}), config
 
 
@@ -250,8 +252,16 @@ def test_the_real_so101(real_data):
     split = {"holdout": "episode=30:49", "joints": "shoulder.*|elbow.*|wrist.*"}
     result = fit_robot(RobotFitConfig(**where, **split, servo="sts3215", kp=16, ensemble=0))
     fit, native, delayed = (np.degrees(result.holdout_mae_rad(name)) for name in ("robot", "native", "delayed_target"))
-    assert fit <= 0.40 and native < delayed
+    assert fit <= 0.30 and native < delayed
+    assert "acceleration_limit" in result.results["auto"]["terms"]
     assert 0.4 < result.results["obstacles"]["contact_share"] < 0.7
+
+
+def test_the_12_v_servo_as_lerobot_sets_it_beats_the_delayed_target_with_no_fit(real_data):
+    where = {"log": real_data / "lerobot/so101_pick_place", "robot": real_data / "so101/scene.xml"}
+    servo = {"servo": "sts3215_12v", "preset": "lerobot"}
+    found = probes.replay(["bam"], **where, **servo, joints="shoulder.*|elbow.*|wrist.*", worlds=1).results["bam"]
+    assert found["mae_rad"] < found["baselines"]["delayed_target"]["mae_rad"]
 
 
 def test_the_real_biped_is_below_its_authors_figures(real_data):
