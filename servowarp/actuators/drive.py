@@ -71,9 +71,10 @@ class Drive:
     """Write `targets`, then call `step` before each physics step and `reset` with each reset.
 
     `prefix` is what the host put in front of the plan's joint names when it attached the robot.
+    `steps_per_target` is for how many physics steps it holds each target, from a reset on.
     """
 
-    def __init__(self, plan: Plan, host: Host, seed: int = 0, prefix: str = "") -> None:
+    def __init__(self, plan: Plan, host: Host, seed: int = 0, prefix: str = "", steps_per_target: int = 1) -> None:
         refuse_options(host.model)
         self.plan, self.host = plan, host
         self.model_checksums = checksums(host.model)
@@ -96,6 +97,7 @@ class Drive:
             usual_voltages=[group.actuator.usual_voltage for group in owners],
             battery=plan.battery,
             readouts=self._readouts,
+            steps_per_target=steps_per_target,
         )
         self.targets = self.pipeline.targets
         self.dice, self.feed = self.random, self.pipeline  # their released names

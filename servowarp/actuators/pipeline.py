@@ -36,6 +36,7 @@ class CommandPipeline:
         usual_voltages: Sequence[float | None],
         battery: Battery,
         readouts: Readouts,
+        steps_per_target: int = 1,
     ) -> None:
         shape, device, timestep = (host.worlds, len(joints)), host.device, host.model.opt.timestep
         ends = np.array([[whole_steps(end, timestep) for end in (d.low, d.high)] for d in delays], dtype=object)
@@ -84,6 +85,7 @@ class CommandPipeline:
             qpos=host.data("qpos"),
             qvel=host.data("qvel"),
             targets=self.targets,
+            steps_per_target=steps_per_target,
             lowest_target=lowest,
             highest_target=highest,
             delay_steps=self.delay_steps,

@@ -66,6 +66,7 @@ class PipelineArrays(Struct):
     delay_steps: StepRanges
     lags: Ints
     clipped_steps: Ints
+    steps_per_target: int  # they are counted once for all of these
     history: Reals3D
     # Battery:
     open_circuit: Reals
@@ -101,15 +102,19 @@ def _send_signals(on: PipelineArrays, world: int, joint: int, column: int, draw:
     on.velocity[world, column] = on.qvel[world, non_negative(on.dofs[column])]
 
     ring = non_negative(on.history.shape[1] - 1)  # the depth is a power of two
-    target, lowest, highest = on.targets[world, column], on.lowest_target[column], on.highest_target[column]
-    on.history[world, draw.step & ring, column] = clip(target, lowest, highest)
-    clipped = wp.where(is_clipped(target, lowest, highest), 1, 0)
-    on.clipped_steps[world, column] = on.clipped_steps[world, column] + clipped
+    target = clip(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
+    on.history[world, draw.step & ring, column] = target
     ends = on.delay_steps[world, column]
     lag = wp.min(ends[0] + int(draw.fraction * float(ends[1] - ends[0] + 1)), ends[1])
     lag = wp.min(lag, on.lags[world, column] + draw.most_growth)
     on.lags[world, column] = lag
     on.command[world, column] = on.history[world, (draw.step - lag) & ring, column]
+
+
+@func
+def _count_clipped(on: PipelineArrays, world: int, joint: int, column: int, steps: int) -> None:
+    clipped = is_clipped(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
+    on.clipped_steps[world, column] = on.clipped_steps[world, column] + wp.where(clipped, steps, 0)
 
 
 @func
@@ -139,6 +144,7 @@ def step_kernel(real: Any) -> wp.Kernel:
     Until then the servo holds the position that it started the episode in.
     """
     send_signals, supply = vectorised(PipelineArrays, _send_signals), vectorised(PipelineArrays, _supply)
+    count_clipped = vectorised(PipelineArrays, _count_clipped)
 
     @kernel_in(real)
     def step_pipeline(first_world: int, on: PipelineArrays) -> None:
@@ -159,6 +165,8 @@ def step_kernel(real: Any) -> wp.Kernel:
             fraction = uniform(stream_key(on.counters, world, _DELAY_STREAM, line.per), line.draw_index)
             most_growth = wp.where(line.keep_order != 0 and step > 0, 1, MAX_DELAY_STEPS)
             send_signals(on, world, line.span, DelayDraw(step, fraction, most_growth))  # type: ignore[call-arg]
+            if step % on.steps_per_target == 0:
+                count_clipped(on, world, line.span, on.steps_per_target)
             if line.powered != 0:
                 supply(on, world, line.span, drop)
         on.counters.step[world] = step + 1

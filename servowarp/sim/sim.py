@@ -93,7 +93,7 @@ class Sim(HasParameters):
         self.engine = engine = _make_engine(config, model)
         self.device = engine.device
         self.qpos, self.qvel = engine.data("qpos"), engine.data("qvel")
-        self.drive = Drive(plan, engine, config.seed)
+        self.drive = Drive(plan, engine, config.seed, steps_per_target=self.substeps)
         self.home = np.array(
             [
                 self.start.ctrl[at["ctrl"]]
