@@ -57,7 +57,7 @@ def main() -> None:
             report(f"biped, seed {seed}", out, biped / "logs", *drives, "--seed", seed)
         for copies in (1, 10) if options.only in (None, "scaling") else ():
             write_copies(dataset, scene, copies, folder := Path(scratch, str(copies)))
-            report(f"{50 * copies} episodes as CSV", out, folder, *arm, "--holdout", "random=0.4")
+            report(f"{50 * copies} episodes as CSV", out, folder, *arm, "--model", "m3", "--holdout", "random=0.4")
 
 
 if __name__ == "__main__":

@@ -239,6 +239,7 @@ def main() -> None:
         logs=data / "lerobot" / "so101_pick_place",
         robot=data / "so101" / "scene.xml",
         servo=SERVO,
+        model="m3",
         kp=GAIN,
         holdout="episode=30:49",
         joints="shoulder.*|elbow.*|wrist.*",

@@ -1,5 +1,6 @@
 """What every servo is given at the start of a physics step: delayed target, encoder, speed and supply."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -85,7 +86,7 @@ class CommandPipeline:
             qpos=host.data("qpos"),
             qvel=host.data("qvel"),
             targets=self.targets,
-            steps_per_target=steps_per_target,
+            steps_per_target=math.gcd(steps_per_target, 1024),
             lowest_target=lowest,
             highest_target=highest,
             delay_steps=self.delay_steps,

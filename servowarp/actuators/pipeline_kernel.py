@@ -66,7 +66,7 @@ class PipelineArrays(Struct):
     delay_steps: StepRanges
     lags: Ints
     clipped_steps: Ints
-    steps_per_target: int  # they are counted once for all of these
+    steps_per_target: int  # a power of two: they are counted once for all of these
     history: Reals3D
     # Battery:
     open_circuit: Reals
@@ -165,7 +165,7 @@ def step_kernel(real: Any) -> wp.Kernel:
             fraction = uniform(stream_key(on.counters, world, _DELAY_STREAM, line.per), line.draw_index)
             most_growth = wp.where(line.keep_order != 0 and step > 0, 1, MAX_DELAY_STEPS)
             send_signals(on, world, line.span, DelayDraw(step, fraction, most_growth))  # type: ignore[call-arg]
-            if step % on.steps_per_target == 0:
+            if step & (on.steps_per_target - 1) == 0:
                 count_clipped(on, world, line.span, on.steps_per_target)
             if line.powered != 0:
                 supply(on, world, line.span, drop)
