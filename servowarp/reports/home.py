@@ -93,7 +93,7 @@ def _cause(metrics: dict[str, Any]) -> str:
         return "The centre of mass is never over the soles that touch the floor, so look at the start and the contacts."
     joint, sag = metrics["at_margin_lost"]["joint"], metrics["at_margin_lost"]["sag_rad"] * DEGREES
     lost = f"The centre of mass leaves the support polygon for good at {metrics['margin_lost_s']:.2f} s"
-    if metrics["margin_lost_s"] < _AT_ONCE:
+    if sag >= _GIVES_WAY_DEG and metrics["margin_lost_s"] < _AT_ONCE:
         return f"{lost}, so soon that the start pose or the drop may be the cause. By then {joint} is {sag:.1f}° off."
     if sag >= _GIVES_WAY_DEG:
         return f"{lost}, and by then the joints give way: {joint} by {sag:.1f}°."

@@ -29,6 +29,8 @@ from tests.law.servos import (
 )
 from tests.robots import G, chain, make, pendulum, trajectory, wiggle
 
+pytest.importorskip("mujoco.batch", reason="these closed forms need the float64 engine, which came with MuJoCo 3.17")
+
 KP = 32
 INERTIA = BASE.armature + 0.5 * 0.1**2
 BATTERY = sw.Battery(capacity=0.002, curve=[(0, 6.0), (0.2, 7.2), (1, 8.4)], resistance=0.2, idle_current=0.3)
