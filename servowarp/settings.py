@@ -46,6 +46,12 @@ class Settings(BaseModel):
             problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
             raise ServowarpError("; ".join(self._explain(problem) for problem in problems[:4])) from None
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle from an earlier release lacks the fields that came later."""
+        later = {name: field for name, field in type(self).model_fields.items() if name not in state["__dict__"]}
+        defaults = {name: field.get_default(call_default_factory=True) for name, field in later.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
         return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from servowarp.cli.options import given, pairs
-from servowarp.cli.train import Changes, Iterations, changed
+from servowarp.cli.train import Changes, Iterations, Robot, Servo, Task, changed, on_robot
+from servowarp.cli.tuning_options import with_tuning_options
 from servowarp.errors import ServowarpError
 
 
+@with_tuning_options(preset_flag="--servo-preset")
 def compare(
     sides: Annotated[
         list[str] | None,
@@ -35,6 +37,11 @@ def compare(
     jobs: Annotated[int | None, Option(help="With --launch: runs at a time on this machine. [default: 1]")] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="With --launch: train on this Dask cluster.")] = None,
     out: Annotated[Path, Option(help="The folder for the report, and for launched runs.")] = Path("runs/compare"),
+    task: Task = None,
+    robot: Robot = None,
+    servo: Servo = None,
+    *,
+    tuning: dict[str, Any],
 ) -> None:
     """Compare training runs by their TensorBoard logs, config differences first."""
     from servowarp import training
@@ -43,8 +50,8 @@ def compare(
     from servowarp.reports import publish
     from servowarp.results import CompareResult
 
-    grid = given(actuators=actuator, gates=gate, seeds=seed, jobs=jobs, dask=dask)
-    if not launch and (grid or changes or iterations is not None):
+    grid = given(actuators=actuator, gates=gate, seeds=seed, jobs=jobs, dask=dask, servo=servo, tuning=tuning)
+    if not launch and (grid or changes or task or robot or iterations is not None):
         raise ServowarpError("the options that describe runs to train need --launch PRESET")
     if not (sides or launch or config):
         raise ServowarpError("name the sides, as in: servowarp compare runs/pd runs/bam")
@@ -59,7 +66,7 @@ def compare(
     folders: dict[str, Any] = settings.sides | _labelled(sides or ())
     make_folder(out)
     if launch:
-        preset = changed(training.TrainConfig.load(launch), changes, iterations=iterations)
+        preset = changed(on_robot(training.TrainConfig.load(launch, task), robot), changes, iterations=iterations)
         with progress_bar() as progress:
             launched = training.launch(preset, out, progress=progress, **grid)
         folders = {label: [*folders.get(label, ()), *launched.get(label, ())] for label in folders | launched}

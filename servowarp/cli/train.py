@@ -18,6 +18,9 @@ Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in ppo.epochs=3; may repeat.")
 ]
 Iterations = Annotated[int | None, Option(help="In all, a resumed run's earlier ones included.")]
+Task = Annotated[str | None, Option(help="velocity, sit_stand, ground_pick or a plugin's. [default: velocity]")]
+Robot = Annotated[str | None, Option(help="An MJCF file. [default: Microduck]")]
+Servo = Annotated[str | None, Option(help="A bundled servo or a parameter file, for bam and matched_pd.")]
 _LINE_SECONDS = 10.0
 
 
@@ -40,10 +43,13 @@ def train(
     changes: Changes = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out, with its settings.")] = False,
     out: Annotated[Path, Option(help="The folder for the logs, checkpoint.pt and policy.onnx.")] = Path("runs/train"),
+    task: Task = None,
+    robot: Robot = None,
+    servo: Servo = None,
     *,
     tuning: dict[str, Any],
 ) -> None:
-    """Train Microduck to walk, with rsl_rl's PPO."""
+    """Train a legged robot to walk, or for another task, with rsl_rl's PPO."""
     from servowarp import training
     from servowarp.sim.engines.base import choose_engine
     from servowarp.training.config import CHECKPOINT, POLICY
@@ -54,15 +60,19 @@ def train(
         from servowarp.training.checkpoint import Checkpoint
 
         settings = Checkpoint.load(out / CHECKPOINT).config
+        settings = settings.changed({"env": given(task=task)})
     else:
-        settings = training.TrainConfig.load(config or "laptop")
-    if actuator:
-        settings = with_actuator(settings, actuator)
+        settings = training.TrainConfig.load(config or "laptop", task)
+    settings = on_robot(settings, robot)
+    if actuator or servo:
+        settings = with_actuator(settings, actuator or settings.env.actuator, servo)
     env = given(gate=gate, seed=seed, worlds=worlds, engine=engine, threads=threads)
     settings = changed(settings, changes, env=env, iterations=iterations, deterministic=deterministic or None)
     if tuning:
         settings = settings.tuned(**tuning)
     print("Engine: {} ({})".format(*choose_engine(settings.env.engine)))
+    for heading, text in settings.env.describe().items():
+        print(f"{heading}: {text}")
     try:
         done = run(settings, out, resume=resume, report=_Lines())
     except KeyboardInterrupt:
@@ -76,13 +86,18 @@ def export(
     checkpoint: Annotated[Path, Argument(help="A run's folder, or its checkpoint.pt.")],
     out: Annotated[Path, Option(help="The ONNX file to write.")] = Path("policy.onnx"),
 ) -> None:
-    """Write a checkpoint's policy as ONNX: 61 observations in, 14 joint offsets out."""
+    """Write a checkpoint's policy as ONNX, with its contract: observations in, joint offsets out."""
     from servowarp import training
 
     if out.suffix.lower() != ".onnx":
         raise ServowarpError(f"{out}: --out names the file to write, and must end in .onnx")
     training.export(checkpoint, out)
     print(f"Wrote {out}")
+
+
+def on_robot(settings: Any, robot: str | None) -> Any:
+    """A `TrainConfig` for this MJCF file, or bundled robot."""
+    return settings.replace(env=settings.env.replace(robot=robot).anchored(Path.cwd())) if robot else settings
 
 
 def changed(settings: Any, changes: Sequence[str] | None, **options: Any) -> Any:

@@ -6,7 +6,11 @@ import gymnasium
 import lazy_loader
 
 from servowarp.envs.env import Env
+from servowarp.envs.parts.settings import Parts
+from servowarp.envs.registry import register_task
 from servowarp.envs.task import Buffers, EnvConfig, Task
+from servowarp.envs.tasks.ground_pick.config import GroundPickConfig
+from servowarp.envs.tasks.sit_stand.config import SitStandConfig
 from servowarp.envs.tasks.velocity.config import VelocityConfig
 from servowarp.envs.vector import VectorEnv
 
@@ -16,6 +20,21 @@ if TYPE_CHECKING:
 else:
     __getattr__, _, _ = lazy_loader.attach(__name__, submod_attrs={"policy": ["Policy"]})
 
-__all__ = ["Buffers", "Env", "EnvConfig", "Policy", "Task", "VectorEnv", "VelocityConfig"]
+__all__ = [
+    "Buffers",
+    "Env",
+    "EnvConfig",
+    "GroundPickConfig",
+    "Parts",
+    "Policy",
+    "SitStandConfig",
+    "Task",
+    "VectorEnv",
+    "VelocityConfig",
+    "register_task",
+]
 
-gymnasium.register("servowarp/MicroduckVelocity-v0", vector_entry_point="servowarp.envs.vector:make_velocity")
+for _name, _task in (("Velocity", "velocity"), ("SitStand", "sit_stand"), ("GroundPick", "ground_pick")):
+    gymnasium.register(
+        f"servowarp/Microduck{_name}-v0", vector_entry_point="servowarp.envs.vector:make_task", kwargs={"task": _task}
+    )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from servowarp.envs.actions import scale_and_offset, to_targets
+from servowarp.envs.actions import driven_columns, scale_and_offset, to_targets
 from servowarp.envs.episodes import DIVERGED, RUNNING, Episodes
 from servowarp.envs.task import Buffers, EnvConfig
 from servowarp.runtime.kernels import Floats, Ints1D, Mask, bind, kernel
@@ -35,12 +35,16 @@ class Env:
         self.config = config.replace(engine=sim.engine_name)
         self.worlds, self.device = sim.worlds, sim.device
         self.max_episode_steps = max(1, round(config.episode_seconds / sim.control_dt))
-        self.action_scale, self.action_offset = scale_and_offset(config, sim)
+        self._columns = columns = driven_columns(sim, config.driven_joints())
+        self.joint_names, self.home = [sim.joint_names[column] for column in columns], sim.home[columns]
+        """Of the driven joints, in the order of the actions."""
+        self.action_scale, self.action_offset = scale_and_offset(config, sim, columns)
         self.steps = 0
         """Control steps taken by each world. The curriculum follows it, and it may be set."""
 
-        task_class, joints, real = config.task_class(), len(sim.joint_names), sim.qpos.dtype
-        self.observations = {name: self._zeros(size) for name, size in task_class.observation_sizes.items()}
+        task_class, joints, real = config.task_class(), len(columns), sim.qpos.dtype
+        sizes, reward_terms = task_class.shape(config, sim)
+        self.observations = {name: self._zeros(size) for name, size in sizes.items()}
         self.final_observations = {name: wp.zeros_like(values) for name, values in self.observations.items()}
         self.buffers = buffers = Buffers(
             chosen=self._zeros(dtype=wp.bool),
@@ -48,17 +52,17 @@ class Env:
             previous_action=self._zeros(joints),
             target_bias=self._zeros(joints),
             start_qpos=wp.array(np.tile(sim.start.qpos, (self.worlds, 1)), dtype=real, device=self.device),
-            terms=self._zeros(len(task_class.reward_terms)),
+            terms=self._zeros(reward_terms),
             failure=self._zeros(dtype=wp.int32),
             observations=self.observations,
         )
         self.task = task_class(config, sim, buffers)
-        self.episodes = Episodes(
-            buffers, sim.status, task_class.reward_terms, task_class.failures, self.max_episode_steps
-        )
+        self.episodes = Episodes(buffers, sim.status, self.task.reward_terms, self.task.failures, self.max_episode_steps)
         self._weights: list[float] = []
-        self._given, self._targets = self._zeros(joints, dtype=real), self._zeros(joints, dtype=real)
-        rows = (wp.array(row, real, device=self.device) for row in (self.action_scale, self.action_offset, sim.home))
+        self._given = self._zeros(joints, dtype=real)
+        self._targets = wp.array(np.tile(sim.home, (self.worlds, 1)), dtype=real, device=self.device)
+        rows = [wp.array(columns, wp.int32, device=self.device)]
+        rows += [wp.array(row, real, device=self.device) for row in (self.action_scale, self.action_offset, self.home)]
         outputs = buffers.previous_action, buffers.action, self._targets
         self._to_targets = self._bind(to_targets, self._given, *rows, buffers.target_bias, *outputs)
         self._keep_finals = [

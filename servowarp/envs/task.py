@@ -1,9 +1,9 @@
 """What a task implements, and what it is given. `Env` does the stepping."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import mujoco
 import numpy as np
@@ -49,10 +49,15 @@ class Task(ABC):
     The methods launch kernels and read nothing back, so that they can be captured and a GPU never waits.
     """
 
-    observation_sizes: ClassVar[dict[str, int]]
+    observation_sizes: dict[str, int]
     """Must have "actor". A "critic" sees what the robot cannot."""
-    reward_terms: ClassVar[tuple[str, ...]]
-    failures: ClassVar[tuple[str, ...]] = ()
+    reward_terms: tuple[str, ...]
+    failures: tuple[str, ...] = ()
+
+    @classmethod
+    def shape(cls, config: "EnvConfig", sim: Sim) -> tuple[dict[str, int], int]:
+        """The size of each observation, and the number of reward terms, for the `Buffers`."""
+        return cls.observation_sizes, len(cls.reward_terms)
 
     @abstractmethod
     def __init__(self, config: "EnvConfig", sim: Sim, buffers: Buffers) -> None:
@@ -83,10 +88,34 @@ class Task(ABC):
         """For "action" and each observation, if the task is the same with left and right swapped."""
         return {}
 
+    def observation_terms(self) -> dict[str, Mapping[str, Any]]:
+        """The actor's, in order, each with its keys in a policy's contract. Without them an export has no contract."""
+        return {}
+
+
+class Success(ABC):
+    """Whether each world did what its task asks. It goes by the robot's state on the host, and reads no reward."""
+
+    rule: str = ""
+    """In words, for a report."""
+
+    @abstractmethod
+    def add(self, running: np.ndarray) -> None:
+        """After each step, with the mask of worlds that are still in their first episode."""
+
+    @abstractmethod
+    def outcome(self) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the worlds that were asked for all of it, and of those that missed some of it."""
+
 
 class EnvConfig(SimConfig):
     """A `SimConfig` with the settings of a task. A task subclasses this."""
 
+    follows_twist: ClassVar[bool] = False
+    """Its `Task.commands` begin with a twist, so a policy of it is scored as a walk."""
+
+    task: str = ""
+    """Its name in the registry."""
     episode_seconds: Annotated[Positive, Field(le=1e6)] = 20.0
     action_scale: Positive | Sequence[Positive] | Literal["range"] = 1.0
     """`target = offset + scale * action`, unclipped: for all joints or each. "range" maps ±1 to the joint limits."""
@@ -104,3 +133,23 @@ class EnvConfig(SimConfig):
 
     def edit_spec(self, spec: mujoco.MjSpec) -> None:
         """A task may add its sensors here."""
+
+    def driven_joints(self) -> Sequence[str] | None:
+        """In the order of the actions; the others hold the start pose. None drives them all."""
+        return None
+
+    def describe(self) -> dict[str, str]:
+        """What the task has found or assumed of the robot, by heading."""
+        return {}
+
+    def policy_settings(self) -> dict[str, Any]:
+        """Those of the task's own settings without which a policy trained here cannot run. Its ONNX file keeps them."""
+        return {}
+
+    def for_evaluation(self, command: tuple[float, float, float] | None, calm: bool) -> Self:
+        """As `eval` runs it. `command` is a twist to hold, and `calm` leaves out noise and variation."""
+        return self
+
+    def success(self, sim: Sim, task: Task) -> Success | None:
+        """None for a task that has no such measure."""
+        return None

@@ -13,8 +13,8 @@ from gymnasium.vector.utils import batch_space
 from servowarp.envs.actions import joint_ranges
 from servowarp.envs.env import Env
 from servowarp.envs.episodes import DIVERGED
+from servowarp.envs.registry import DEFAULT_TASK, task_config
 from servowarp.envs.task import EnvConfig
-from servowarp.envs.tasks.velocity.config import VelocityConfig
 from servowarp.errors import ServowarpError
 from servowarp.sim.render import Camera
 
@@ -43,7 +43,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         }
         self._give = wp.to_torch if arrays == "torch" else lambda values: values.numpy().copy()
         self._camera: Camera | None = None
-        low, high = ((joint_ranges(env.sim).T - env.action_offset) / env.action_scale).astype(np.float32)
+        low, high = ((joint_ranges(env.sim)[env._columns].T - env.action_offset) / env.action_scale).astype(np.float32)
         self.single_action_space = Box(low, high)
         """The actions that reach each joint's limits. Those beyond are not clipped."""
         self.single_observation_space = Box(-np.inf, np.inf, env.observations["actor"].shape[1:])
@@ -83,20 +83,27 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             self._camera.close()
 
 
-def make_velocity(
+def make_task(
     num_envs: int | None = None,
-    config: VelocityConfig | str | Path | None = None,
+    config: EnvConfig | str | Path | None = None,
     arrays: Literal["numpy", "torch"] = "numpy",
     render_mode: str | None = None,
     max_episode_steps: int | None = None,
+    task: str = DEFAULT_TASK,
     **settings: Any,
 ) -> VectorEnv:
-    """What `gymnasium.make_vec` calls. `settings` are fields of `VelocityConfig`."""
+    """What `gymnasium.make_vec` calls. `settings` are fields of the task's config."""
     if max_episode_steps is not None:
         raise ServowarpError("give the episode's length as episode_seconds, not as max_episode_steps")
+    kind = task_config(task)
     if isinstance(config, str | Path):
-        config = VelocityConfig.load(config)
+        config = kind.load(config)
+    if config is not None and not isinstance(config, kind):
+        raise ServowarpError(f"this environment takes a {kind.__name__}, not a {type(config).__name__}")
     worlds = {} if num_envs is None else {"worlds": num_envs}
     if "worlds" in settings:
         raise ServowarpError("give the number of worlds as num_envs")
-    return VectorEnv((config or VelocityConfig()).replace(**settings, **worlds), arrays, render_mode)
+    return VectorEnv((config or kind()).replace(**settings, **worlds), arrays, render_mode)
+
+
+make_velocity = make_task  # a stored `EnvSpec` of release 0.1 names it

@@ -20,7 +20,7 @@ class RslRlEnv(VecEnv):
 
     def __init__(self, env: Env, log_episodes: bool = True) -> None:
         self.env, self.cfg, self._log_episodes = env, env.config.model_dump(mode="json"), log_episodes
-        self.num_envs, self.num_actions = env.worlds, len(env.sim.joint_names)
+        self.num_envs, self.num_actions = env.worlds, len(env.joint_names)
         self.max_episode_length = env.max_episode_steps
         self.device = wp.device_to_torch(env.device)
         episodes = env.episodes

@@ -10,7 +10,7 @@ from servowarp.policies.contract import as_table
 from servowarp.policies.policy import Policy
 from servowarp.policies.robot_walker import ContractWalker, RobotWalker
 from servowarp.policies.scores import Scores
-from servowarp.policies.task_walker import TaskWalker, suits_task
+from servowarp.policies.task_walker import TaskWalker, runs_in_task
 from servowarp.policies.walker import AHEAD, Twist, Walker
 from servowarp.progress import Progress, silent
 from servowarp.sim.config import SimConfig
@@ -34,20 +34,20 @@ def make_walker(
     """With no policy, the robot holds its start pose. With no command, each world draws its own.
 
     `calm` leaves out noise, pushes and the robot's randomisation. `joints` are patterns of the driven joints.
-    So many `blocks` of worlds meet the same draws, except in Microduck's task.
+    So many `blocks` of worlds meet the same draws, except in a policy's own task.
     """
     if calm:
         setup = setup.replace(randomize=())
     if policy is None:
         return RobotWalker(setup, command, duration, calm, feet, blocks).begin()
-    if joints is None and suits_task(policy, setup):
+    if runs_in_task(policy, setup, joints):
         return TaskWalker(setup, policy, command, duration, calm, feet)
     return ContractWalker(bind(policy, setup, joints), policy, command, duration, calm, feet, blocks).begin()
 
 
 def with_policys_gains(setup: SimConfig, policy: Policy, joints: Sequence[str] | None = None) -> SimConfig:
     """With the actuators that the policy's walker would have: a PD with no gain takes those of its training."""
-    if joints is None and suits_task(policy, setup):
+    if runs_in_task(policy, setup, joints):
         return setup
     return setup.replace(actuator=bind(policy, setup, joints).setup.groups)
 
@@ -67,4 +67,5 @@ def walk(walker: Walker, progress: Progress = silent, watch: Callable[[], bool] 
 
 def describe(walker: Walker, policy: Policy) -> dict[str, Any]:
     """What a result says of the policy that ran."""
-    return {"policy_sha256": policy.sha256, "contract": walker.contract, "assumptions": walker.assumptions}
+    ran = {"task": walker.task, "contract": walker.contract, "assumptions": walker.assumptions}
+    return {"policy_sha256": policy.sha256} | ran

@@ -1,19 +1,22 @@
 """The contract in an ONNX file's metadata, as mjlab writes it and as we do."""
 
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from servowarp.envs.tasks.velocity.events import BODY, COMMANDS, HEAD
-from servowarp.envs.tasks.velocity.robot import JOINT_NAMES, TRUNK
+from servowarp.envs.env import Env
+from servowarp.envs.parts.known import bundled_parts
+from servowarp.envs.registry import DEFAULT_TASK
+from servowarp.envs.terms.commands import BODY, COMMANDS, HEAD
 from servowarp.errors import ServowarpError
 from servowarp.files import naming
 from servowarp.policies.contract import Contract, Term
 
-CONTRACT_KEY = "servowarp_contract"
+CONTRACT_KEY, TASK_KEY = "servowarp_contract", "servowarp_task"
 Exporter = Literal["servowarp", "servowarp 0.1", "mjlab", "unknown"]
 
 
@@ -21,12 +24,12 @@ def recipe_contract(home: Sequence[float] | None = None, rate: float = 50.0, tim
     """Of Microduck's velocity task. Its head and body commands are at rest."""
     state = ["angular_velocity", "gravity", "joint_position", "joint_velocity", "last_action"]
     return Contract(
-        joint_names=JOINT_NAMES,
+        joint_names=bundled_parts().joints,
         default_pose="home" if home is None else home,
         action_scale=1.0,
         rate=rate,
         timestep=timestep,
-        imu=f"body:{TRUNK}",
+        imu=f"body:{bundled_parts().trunk}",
         observations=[*state, "command", "head_command", "body_command"],
         terms={
             "head_command": Term(kind="constant", size=BODY - HEAD),
@@ -35,11 +38,42 @@ def recipe_contract(home: Sequence[float] | None = None, rate: float = 50.0, tim
     )
 
 
+def describe_policy(env: Env) -> dict[str, Any]:
+    """The metadata of a policy that is trained in this environment, as plain data."""
+    sim, terms = env.sim, env.task.observation_terms()
+    about = {"joint_names": env.joint_names, TASK_KEY: {"task": env.config.task} | env.config.policy_settings()}
+    if not terms:
+        return about
+    is_some = env.joint_names != sim.joint_names
+    contract = Contract(
+        joint_names=sim.joint_names,
+        **{"joints": [re.escape(name) for name in env.joint_names]} if is_some else {},
+        default_pose=sim.home.tolist(),
+        action_scale=1.0,
+        rate=round(1 / sim.control_dt, 9),
+        timestep=sim.timestep,
+        imu=f"body:{sim.model.body(sim.root).name}",
+        observations=list(terms),
+        terms={name: Term(**keys) for name, keys in terms.items() if keys},
+    )
+    return about | {CONTRACT_KEY: contract.table()}
+
+
+def read_task(metadata: Mapping[str, str]) -> dict[str, Any]:
+    """The name of the policy's task under "task", and the settings of it that the policy needs."""
+    try:
+        return {"task": DEFAULT_TASK} | json.loads(metadata.get(TASK_KEY, "{}"))
+    except (ValueError, TypeError) as error:
+        raise ServowarpError(f"its metadata cannot be read ({error}); export the policy again") from None
+
+
 def read_metadata(metadata: Mapping[str, str]) -> tuple[Exporter, Contract]:
     with naming("its metadata"):
         try:
             if CONTRACT_KEY in metadata:
                 return "servowarp", Contract(**json.loads(metadata[CONTRACT_KEY]))
+            if TASK_KEY in metadata:  # of a task that does not name its observations
+                return "servowarp", Contract(joint_names=json.loads(metadata["joint_names"]))
             if metadata.keys() >= {"joint_names", "home", "iterations"}:
                 return "servowarp 0.1", recipe_contract(json.loads(metadata["home"]))
             if metadata.keys() & {"observation_names", "default_joint_pos"}:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from servowarp.envs.tasks.velocity.settings import Noise
+from servowarp.envs.terms.settings import Noise
 from servowarp.policies.contract import JOINT_KINDS, Contract, Term
 from servowarp.policies.frames import Frame, Motion, motion_of
 from servowarp.policies.walker import SharedDraws

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.envs.tasks.velocity.observations import ACTOR_SIZE
-from servowarp.envs.tasks.velocity.robot import JOINTS
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import DATA, naming, read_table
 from servowarp.policies.contract import ContractSource, read_contract
-from servowarp.policies.metadata import read_metadata, recipe_contract
+from servowarp.policies.metadata import read_metadata, read_task, recipe_contract
 from servowarp.policies.network import Network
 
 BUNDLED_POLICIES = ("pd", "bam")
 POLICY_FILE = "policy.onnx"
+ACTOR_SIZE, JOINTS = 61, 14  # of the recipe's contract
 _CONFIG_KEYS = {"actuator", "type", "robot", "worlds", "preset", "env", "ppo", "iterations"}
 _NO_CONTRACT = (
     f"with no contract it is taken for Microduck's, which takes {ACTOR_SIZE} observations and gives {JOINTS} actions. "
@@ -39,6 +38,7 @@ class Policy:
             _check_file(path)
             self._network = Network(path)
             self._exporter, recorded = read_metadata(self._network.metadata)
+            self._task = read_task(self._network.metadata)
         self._given = read_contract(_beside(path) if contract is None else contract)
         with naming(source):
             if self._exporter == "unknown" and not self._given.table():

@@ -7,7 +7,9 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from servowarp.envs.tasks.velocity.settings import Commands, Variation
+from servowarp.envs.schedule import value_at
+from servowarp.envs.tasks.velocity.settings import Commands
+from servowarp.envs.terms.settings import Variation
 from servowarp.errors import ServowarpError
 from servowarp.policies.binding import Binding
 from servowarp.policies.frames import Frame, motion_of
@@ -27,6 +29,7 @@ from servowarp.sim.trunk import Trunk
 _FALL_TILT = math.radians(70)  # from the start's attitude
 _FALL_HEIGHT = 0.5  # of the trunk's height over the soles at the start
 _RECIPE, _COMMANDS = Variation(), Commands()
+_PUSH = value_at(_RECIPE.push, 0)
 
 
 class RobotWalker(Walker):
@@ -136,7 +139,7 @@ class RobotWalker(Walker):
             self._draw_at = np.where(due, self._wait(self._commands, _COMMANDS.twist_seconds), self._draw_at)
         if self._is_pushed and (due := self._push_at <= self._steps).any():
             qvel, dof = sim.qvel.numpy().copy(), Trunk(sim).dof
-            qvel[:, dof : dof + 2] += due[:, None] * self._pushes.uniform(-_RECIPE.push, _RECIPE.push, (sim.worlds, 2))
+            qvel[:, dof : dof + 2] += due[:, None] * self._pushes.uniform(-_PUSH, _PUSH, (sim.worlds, 2))
             sim.qvel.assign(qvel)
             self._push_at = np.where(due, self._wait(self._pushes, _RECIPE.push_seconds), self._push_at)
 

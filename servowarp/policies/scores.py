@@ -50,6 +50,11 @@ class Scores:
         valid = chosen & ~walker.diverged & ~walker.overflowed
         metrics = {"worlds": valid.sum()} | {kind: (mask & chosen).sum() for kind, mask in walker.trouble().items()}
         metrics |= statistics.fraction("survival", ~walker.fell[valid])
+        if walker.success:
+            asked, missed = walker.success.outcome()
+            failed = missed | walker.fell
+            metrics |= statistics.fraction("success", ~failed[valid & (asked | failed)])
+            metrics |= {"success_episodes": (valid & (asked | failed)).sum(), "success_rule": walker.success.rule}
         metrics |= statistics.mean("upright_s", self.steps[valid] * dt)
         metrics |= statistics.mean("return", self.returns[valid & (walker.reward is not None)])
         for name, total in self.totals.items():

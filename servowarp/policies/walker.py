@@ -1,11 +1,13 @@
 """`Walker`: a batch of worlds that something steers, each of which is followed through its first episode."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import warp as wp
 
+from servowarp.envs.registry import DEFAULT_TASK
+from servowarp.envs.task import Success
 from servowarp.sim.sim import Sim
 
 Twist = tuple[float, float, float]
@@ -39,6 +41,8 @@ class Walker(ABC):
         self.assumptions: list[str] = list(sim.assumptions)
         self.contract: dict[str, Any] | None = None
         """As it is run, where the policy is run by its contract."""
+        self.task, self.success = DEFAULT_TASK, cast(Success | None, None)
+        """The task's name, and its measure of success if it has one."""
 
     @property
     @abstractmethod

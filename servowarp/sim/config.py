@@ -154,4 +154,4 @@ class SimConfig(Settings):
 def _presets(robot: str) -> dict[str, Any]:
     if robot not in BUNDLED_ROBOTS:
         return {}
-    return tomllib.loads((DATA / "presets" / f"{robot}.toml").read_text("utf-8"))
+    return tomllib.loads((DATA / "presets" / f"{BUNDLED_ROBOTS[robot]}.toml").read_text("utf-8"))

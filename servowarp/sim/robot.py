@@ -7,7 +7,8 @@ import mujoco
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import DATA
 
-BUNDLED_ROBOTS = ("microduck",)
+BUNDLED_ROBOTS = {"microduck": "microduck", "microduck_ground": "microduck"}
+"""Each model, with the robot whose presets it takes."""
 MAX_MJCF_BYTES = 64 * 2**20
 
 

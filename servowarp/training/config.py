@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer, PlainValidator
 
+from servowarp.envs.registry import DEFAULT_TASK, parse_task, task_config
+from servowarp.envs.schedule import StagedSize
+from servowarp.envs.task import EnvConfig
 from servowarp.envs.tasks.velocity.config import VelocityConfig
-from servowarp.envs.tasks.velocity.settings import Share
+from servowarp.envs.terms.settings import Share
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import DATA, naming, read_table
 from servowarp.settings import Integer, NonNegative, Positive, Settings
@@ -18,6 +21,7 @@ RUN_FORMAT = 1
 CONFIG, CHECKPOINT, POLICY = "config.json", "checkpoint.pt", "policy.onnx"  # in a run's folder
 Count = Annotated[Integer, Field(ge=1, le=10**9)]
 Layers = Annotated[tuple[Annotated[Integer, Field(ge=1, le=8192)], ...], Field(min_length=1, max_length=16)]
+TaskConfig = Annotated[EnvConfig, PlainValidator(parse_task), PlainSerializer(lambda env: env.model_dump(mode="json"))]
 
 
 class Ppo(Settings):
@@ -35,7 +39,8 @@ class Ppo(Settings):
     gamma: Share = 0.99
     gae_lambda: Share = 0.95
     clip: Positive = 0.2
-    entropy: NonNegative = 0.01
+    entropy: StagedSize = 0.01
+    """It may have stages, by the curriculum's step."""
     value_weight: NonNegative = 1.0
     clip_value_loss: bool = True
     max_gradient_norm: Positive = 1.0
@@ -43,13 +48,13 @@ class Ppo(Settings):
     normalize_returns: bool = False
     """Divide rewards by the running spread of the discounted return. Logs keep the true rewards."""
     symmetry: bool = False
-    """Also learn from each sample's left-right mirror image."""
+    """Also learn from each sample's left-right mirror image, if the robot has one."""
     stagger_episodes: bool = True
     """First episodes start at random lengths, so that time-outs do not come all at once."""
 
 
 class TrainConfig(Settings):
-    env: VelocityConfig = VelocityConfig(worlds=4096)
+    env: TaskConfig = VelocityConfig(worlds=4096)
     """Its seed also seeds the networks, and its threads also bound torch's."""
     ppo: Ppo = Ppo()
     iterations: Count = 2000
@@ -58,10 +63,13 @@ class TrainConfig(Settings):
     """Use only torch's deterministic algorithms."""
 
     @classmethod
-    def load(cls, source: str | Path) -> Self:
-        """A preset by name, or a TOML or JSON file. A file's `preset` key names the preset that it changes."""
+    def load(cls, source: str | Path, task: str | None = None) -> Self:
+        """A preset by name, or a TOML or JSON file. A file's `preset` key names the preset that it changes.
+
+        `task` picks the preset's settings for that task. None takes the file's `env.task`, or else "velocity".
+        """
         if str(source) in presets():
-            return cls(**_preset(str(source)))
+            return cls(**_preset(str(source), task or DEFAULT_TASK))
         path = Path(source)
         if not path.suffix and not path.exists():
             raise ServowarpError(f"there is no preset or file {str(source)!r}; {suggest(str(source), presets())}")
@@ -72,12 +80,18 @@ class TrainConfig(Settings):
             preset = table.pop("preset", "recipe")
             if preset not in presets():
                 raise ServowarpError(f"there is no preset {preset!r}; {suggest(str(preset), presets())}")
-            config = cls(**merged(_preset(preset), table))
+            stated = table["env"].get("task") if isinstance(table.get("env"), Mapping) else None
+            if task and stated not in (None, task):
+                raise ServowarpError(f"it is for the task {stated!r}, not {task!r}")
+            config = cls(**merged(_preset(preset, task or str(stated or DEFAULT_TASK)), table))
             return config.replace(env=config.env.anchored(path.parent))
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with some nested keys changed, as in `{"env": {"seed": 3}}`."""
-        return type(self)(**merged(self.model_dump(mode="json"), changes))
+        table = merged(self.model_dump(mode="json"), changes)
+        if isinstance(table["env"], Mapping) and table["env"].get("task") != self.env.task:
+            raise ServowarpError("each task has settings of its own, so choose it first: with --task, or in `load`")
+        return type(self)(**table)
 
     def tuned(self, **options: Any) -> Self:
         """A copy whose servos have this `kp`, `kd`, `ki`, `preset`, `registers`, `voltage` or `delay`."""
@@ -91,9 +105,12 @@ def presets() -> Sequence[str]:
     return sorted(path.stem for path in PRESETS.glob("*.toml"))
 
 
-def _preset(name: str) -> dict[str, Any]:
+def _preset(name: str, task: str) -> dict[str, Any]:
+    """What it has for all tasks, with its table `tasks.TASK` on top."""
+    task_config(task)
     table = read_table(PRESETS / f"{name}.toml")
-    return merged(_preset(table.pop("preset")), table) if "preset" in table else table
+    table = merged(table, table.get("tasks", {}).get(task, {}))
+    return merged({key: value for key, value in table.items() if key != "tasks"}, {"env": {"task": task}})
 
 
 def recorded_config(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,14 +24,14 @@ _ONE_AT_A_TIME = threading.Lock()  # torch's seed and thread count belong to the
 Outcomes = Iterator[tuple[Path, Callable[[], Any]]]
 
 
-def with_actuator(config: TrainConfig, actuator: Choice) -> TrainConfig:
-    """`actuator` is a name, a TOML file or a config."""
-    return next(iter(_by_actuator(config, [actuator]).values()))
+def with_actuator(config: TrainConfig, actuator: Choice, servo: str | None = None) -> TrainConfig:
+    """`actuator` is a name, a TOML file or a config. `servo` serves one that is given by name."""
+    return next(iter(_by_actuator(config, [actuator], servo).values()))
 
 
-def _by_actuator(config: TrainConfig, actuators: Choices) -> dict[str, TrainConfig]:
+def _by_actuator(config: TrainConfig, actuators: Choices, servo: str | None, **tuning: Any) -> dict[str, TrainConfig]:
     """A battery that the config spells out serves every actuator that brings none."""
-    setups = make_setups(actuators, SimConfig(robot=config.env.robot, battery=config.env.battery))
+    setups = make_setups(actuators, SimConfig(robot=config.env.robot, battery=config.env.battery), servo, **tuning)
     return {
         label: config.replace(env=config.env.replace(actuator=setup.actuator, battery=setup.battery, robot=setup.robot))
         for label, setup in setups.items()
@@ -47,12 +47,15 @@ def launch(
     *,
     jobs: int = 1,
     dask: str | None = None,
+    servo: str | None = None,
+    tuning: Mapping[str, Any] | None = None,
     progress: Progress = silent,
 ) -> dict[str, list[Path]]:
     """Train into `out/SIDE/seed-N`, and return the sides as `compare` takes them. Unfinished runs are resumed.
 
     `jobs` runs share this machine's cores. `dask` is a scheduler's address instead: each worker trains under the
     same path on its own machine, and the files are copied back. A run that fails does not stop the others.
+    `servo` serves the actuators that are given by name, and `tuning` holds their `kp` and the like.
     """
     if jobs < 1 or (dask and jobs > 1):
         raise ServowarpError("jobs must be 1 or more, and is for local runs: a Dask cluster has its own workers")
@@ -61,7 +64,8 @@ def launch(
     gates = list(dict.fromkeys(gates or [config.env.gate]))
     sides: dict[str, list[Path]] = {}
     runs: dict[Path, dict[str, Any]] = {}
-    for (label, variant), gate, seed in product(_by_actuator(config, actuators).items(), gates, dict.fromkeys(seeds)):
+    variants = _by_actuator(config, actuators, servo, **tuning or {})
+    for (label, variant), gate, seed in product(variants.items(), gates, dict.fromkeys(seeds)):
         side = label if gates == [config.env.gate] else f"{label}-{gate}"
         folder, env = Path(out).resolve() / side / f"seed-{seed}", variant.env.replace(gate=gate, seed=seed)
         if side not in sides:  # check every side before any of them trains

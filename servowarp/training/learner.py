@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 from typing import Any
 
 import torch
@@ -10,8 +11,10 @@ from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
 from servowarp.envs.env import Env
+from servowarp.envs.schedule import value_at
 from servowarp.errors import ServowarpError
 from servowarp.integrations.rsl_rl import RslRlEnv, mirror_batch
+from servowarp.policies.metadata import describe_policy
 from servowarp.training.config import Ppo, TrainConfig
 
 
@@ -31,14 +34,14 @@ class ReturnScaledEnv(RslRlEnv):
         return observations, rewards / (self.statistics.std + self.statistics.eps), dones, extras
 
 
-def runner_config(ppo: Ppo) -> dict[str, Any]:
-    """Our settings as rsl_rl's runner config."""
+def runner_config(ppo: Ppo, critic: str = "critic") -> dict[str, Any]:
+    """Our settings as rsl_rl's runner config. `critic` names the observation that the critic reads."""
     network = {"class_name": "MLPModel", "activation": "elu", "obs_normalization": ppo.normalize_observations}
     distribution = {"class_name": "GaussianDistribution", "init_std": ppo.initial_std}
     symmetry = {"data_augmentation_func": mirror_batch, "use_data_augmentation": True}
     return {
         "num_steps_per_env": ppo.rollout_steps,
-        "obs_groups": {"actor": ["actor"], "critic": ["critic"]},
+        "obs_groups": {"actor": ["actor"], "critic": [critic]},
         "check_for_nan": False,  # the environment has already reset any such world
         "actor": network | {"hidden_dims": list(ppo.actor_layers), "distribution_cfg": distribution},
         "critic": network | {"hidden_dims": list(ppo.critic_layers)},
@@ -52,7 +55,7 @@ def runner_config(ppo: Ppo) -> dict[str, Any]:
             "gamma": ppo.gamma,
             "lam": ppo.gae_lambda,
             "clip_param": ppo.clip,
-            "entropy_coef": ppo.entropy,
+            "entropy_coef": value_at(ppo.entropy, 0),
             "value_loss_coef": ppo.value_weight,
             "use_clipped_value_loss": ppo.clip_value_loss,
             "max_grad_norm": ppo.max_gradient_norm,
@@ -72,10 +75,17 @@ class Learner:
         self.env = env = Env(config.env)
         if env.device.is_cuda and not torch.cuda.is_available():
             raise ServowarpError("this torch has no CUDA; install one that does, or train with --engine mujoco")
+        if ppo.symmetry and not env.task.mirrors():
+            logging.getLogger("servowarp").warning("The task has no left-right mirror here, so ppo.symmetry is off.")
+            ppo = ppo.replace(symmetry=False)
+        self._entropy, critic = ppo.entropy, "critic" if "critic" in env.observations else "actor"
         self.view = ReturnScaledEnv(env, ppo.gamma) if ppo.normalize_returns else RslRlEnv(env, log_episodes=False)
         torch.manual_seed(config.env.seed % 2**64)
         with contextlib.redirect_stdout(io.StringIO()):  # it prints its networks
-            self.runner = OnPolicyRunner(self.view, runner_config(ppo), device=str(self.view.device))
+            self.runner = OnPolicyRunner(self.view, runner_config(ppo, critic), device=str(self.view.device))
+
+    def follow_curriculum(self) -> None:
+        self.runner.alg.entropy_coef = value_at(self._entropy, self.env.steps * self.env.config.curriculum_pace)
 
     def state(self) -> dict[str, Any]:
         """Networks, normalisers, optimiser, curriculum, and the counters behind all random draws."""
@@ -83,8 +93,9 @@ class Learner:
             "ppo": self.runner.alg.save(),
             "returns": self.view.statistics.state_dict() if isinstance(self.view, ReturnScaledEnv) else None,
             "action_scale": torch.tensor(self.env.action_scale),
-            "action_shift": torch.tensor(self.env.action_offset - self.env.sim.home),
-            "home": self.env.sim.home.tolist(),
+            "action_shift": torch.tensor(self.env.action_offset - self.env.home),
+            "home": self.env.home.tolist(),
+            "policy": describe_policy(self.env),
             "steps": self.env.steps,
             "episodes": torch.tensor(self.env.sim.drive.random.counters.episode.numpy()),
             "torch_random": torch.get_rng_state(),
@@ -102,3 +113,4 @@ class Learner:
         if self.env.device.is_cuda and state.get("cuda_random") is not None:
             torch.cuda.set_rng_state(state["cuda_random"], self.view.device)
         self.env.reset()
+        self.follow_curriculum()

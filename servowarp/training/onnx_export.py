@@ -1,4 +1,4 @@
-"""A checkpoint's actor as ONNX: 61 raw observations in, 14 joint offsets from the home pose out."""
+"""A checkpoint's actor as ONNX: raw observations in, joint offsets from the start pose out."""
 
 import io
 import json
@@ -12,8 +12,6 @@ import torch
 from rsl_rl.models import MLPModel
 from tensordict import TensorDict
 
-from servowarp.envs.tasks.velocity.observations import ACTOR_SIZE
-from servowarp.envs.tasks.velocity.robot import JOINT_NAMES, JOINTS
 from servowarp.errors import ServowarpError
 from servowarp.files import write_whole
 from servowarp.policies.metadata import CONTRACT_KEY, recipe_contract
@@ -47,7 +45,7 @@ def export(checkpoint: Checkpoint | str | Path, path: str | Path) -> None:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         torch.onnx.export(
             _DeployedActor(checkpoint).eval(),
-            (torch.zeros(1, ACTOR_SIZE),),
+            (torch.zeros(1, _sizes(checkpoint)[0]),),
             content,  # type: ignore[arg-type]
             input_names=["obs"],
             output_names=["actions"],
@@ -57,14 +55,15 @@ def export(checkpoint: Checkpoint | str | Path, path: str | Path) -> None:
         )
     model = onnx.load_from_string(content.getvalue())
     model.producer_name, model.producer_version = "servowarp", ""
-    about = {"joint_names": JOINT_NAMES, "home": checkpoint.learner["home"], "iterations": checkpoint.iterations}
-    about[CONTRACT_KEY] = _contract(checkpoint)
+    about = checkpoint.learner.get("policy") or _as_released(checkpoint)
+    about = about | {"home": checkpoint.learner["home"], "iterations": checkpoint.iterations}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(model)
     write_whole(Path(path), model.SerializeToString())
 
 
-def _contract(checkpoint: Checkpoint) -> dict[str, Any]:
+def _as_released(checkpoint: Checkpoint) -> dict[str, Any]:
+    """A checkpoint of release 0.1 is of the velocity task on Microduck, and does not describe its policy."""
     env = checkpoint.config.env
     timestep = env.timestep
     with suppress(ServowarpError):  # the robot's file may have moved since the run
@@ -72,14 +71,21 @@ def _contract(checkpoint: Checkpoint) -> dict[str, Any]:
     period = CONTROL_PERIOD
     if timestep:
         period = timestep * (env.substeps or max(1, round(CONTROL_PERIOD / timestep)))
-    return recipe_contract(checkpoint.learner["home"], round(1 / period, 9), timestep).table()
+    contract = recipe_contract(checkpoint.learner["home"], round(1 / period, 9), timestep)
+    return {"joint_names": contract.joint_names, CONTRACT_KEY: contract.table()}
+
+
+def _sizes(checkpoint: Checkpoint) -> tuple[int, int]:
+    """Of the observation and the action."""
+    return checkpoint.learner["ppo"]["actor_state_dict"]["mlp.0.weight"].shape[1], len(checkpoint.learner["home"])
 
 
 def load_actor(checkpoint: Checkpoint) -> MLPModel:
     settings = runner_config(checkpoint.config.ppo)["actor"]
     del settings["class_name"]
-    example = TensorDict({"actor": torch.zeros(1, ACTOR_SIZE)}, batch_size=[1])
+    observations, actions = _sizes(checkpoint)
+    example = TensorDict({"actor": torch.zeros(1, observations)}, batch_size=[1])
     with torch.random.fork_rng(devices=[]):  # new layers draw their weights, which must not disturb a training
-        actor = MLPModel(example, {"actor": ["actor"]}, "actor", JOINTS, **settings)
+        actor = MLPModel(example, {"actor": ["actor"]}, "actor", actions, **settings)
     actor.load_state_dict(checkpoint.learner["ppo"]["actor_state_dict"])
     return actor.eval()

@@ -97,6 +97,7 @@ class _Trainer:
         scalars["Performance/wall_seconds"], scalars["Performance/cpu_seconds"] = self._seconds()
         row = self.log.write(self._done, scalars)
         self._done += 1
+        self._learner.follow_curriculum()
         if self._done % self._config.checkpoint_every == 0 or self._done == self._config.iterations:
             self.log.flush()
             self._save()
@@ -114,6 +115,7 @@ class _Trainer:
             "format": RUN_FORMAT,
             "config": self._config.model_dump(mode="json"),
             "versions": library_versions() | {name: metadata.version(name) for name in ("torch", "rsl-rl-lib")},
+            "robot": self._learner.env.config.describe(),
             "done": {key: getattr(saved, key) for key in ("iterations", "wall_seconds", "cpu_seconds")},
         }
         write_json(self._out / CONFIG, record)

@@ -49,6 +49,12 @@ def add_contact_sensor(spec: mujoco.MjSpec, name: str, fields: Sequence[str], sl
     spec.add_sensor(name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[bits, _MAXFORCE, slots], **matching)
 
 
+def add_net_force_sensor(spec: mujoco.MjSpec, name: str, **matching: Any) -> None:
+    """The sum of the forces from its first side on its second, in the world's frame."""
+    bits = 1 << list(_FIELD_SIZES).index("force")
+    spec.add_sensor(name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[bits, _NETFORCE, 1], **matching)
+
+
 def add_surface_normal(spec: mujoco.MjSpec, sensor: int) -> None:
     """A world-frame force does not say which way the ground faces: a twin sensor on the same contacts does."""
     matching = {key: getattr(spec.sensors[sensor], key) for key in ("objtype", "objname", "reftype", "refname")}

@@ -1,52 +1,80 @@
-"""`VelocityConfig`: the velocity task's settings, with the task and the simulation that they describe."""
+"""The velocity task: follow a commanded twist, and with a head, a commanded pose of it."""
 
 from collections.abc import Sequence
+from typing import ClassVar, Literal, Self
 
-import mujoco
-
-from servowarp.envs.schedule import levels
-from servowarp.envs.task import Task
-from servowarp.envs.tasks.velocity import robot
-from servowarp.envs.tasks.velocity.settings import Commands, Noise, Rewards, Variation, VelocitySettings
-from servowarp.envs.tasks.velocity.task import VelocityTask
-from servowarp.ranges import Range, as_range
-from servowarp.sim.config import SimConfig
-from servowarp.sim.contacts.feet import Feet
-from servowarp.sim.randomize import Randomize
+from servowarp.envs.tasks.velocity import gait, twist
+from servowarp.envs.tasks.velocity.settings import Commands, Rewards
+from servowarp.envs.terms import commands, events, observations, rewards
+from servowarp.envs.terms.base import Term, Terms
+from servowarp.envs.terms.robot import Robot
+from servowarp.envs.terms.settings import HEAD_AT_REST, Noise, Span, Variation
+from servowarp.envs.terms.task import LeggedConfig
 
 # A pickled config of release 0.1 looks for its parts here.
 __all__ = ["Commands", "Noise", "Rewards", "Variation", "VelocityConfig"]
 
 
-class VelocityConfig(VelocitySettings):
-    """`actuator` and `gate` are the two settings under study. `randomize` adds to `variation`."""
+class VelocityConfig(LeggedConfig):
+    follows_twist: ClassVar[bool] = True
 
-    def task_class(self) -> type[Task]:
-        return VelocityTask
+    task: Literal["velocity"] = "velocity"
+    swing_seconds: Span = (0.125, 0.3)
+    """A foot earns the air-time reward while it has been up for this long."""
+    commands: Commands = Commands()
+    rewards: Rewards = Rewards()
 
-    def edit_spec(self, spec: mujoco.MjSpec) -> None:
-        robot.add_sensors(spec)
-
-    def sim_config(self) -> SimConfig:
-        config, variation = super().sim_config().with_preset(), self.variation
-        groups = [
-            group
-            if as_range(group.armature_scale) != as_range(1.0)
-            else group.replace(armature_scale=variation.armature)
-            for group in config.groups
-        ]
-        mass = Range(low=variation.trunk_mass[0], high=variation.trunk_mass[1], per="world", log=True)
-        randomize = (
-            _com_shift([robot.TRUNK], max(levels(variation.trunk_com))),
-            _com_shift(robot.HEAD_LINKS, max(levels(variation.head_com))),
-            Randomize(quantity="friction", names=robot.FOOT_GEOMS, by=variation.foot_friction),
-            Randomize(quantity="mass", names=[robot.TRUNK], by=mass),
-            *self.randomize,
+    def terms(self, robot: Robot) -> Terms:
+        given, has_head = self.commands, bool(robot.anatomy.head)
+        holds_course = self.in_use("mean_velocity", "mean_yaw_rate", "standing")
+        foot_clearance, swing_height = gait.swing(robot)
+        mean_velocity, mean_yaw_rate, mean_errors = twist.running_means(robot)
+        head_commands = {
+            "head": commands.head_pose(robot, given),
+            "body": commands.body_pose(robot, given.pose_seconds, given.body_shift, given.body_turn),
+        }
+        head_rewards = {"head_tracking": Term(rewards.head_tracking), "head_bias": gait.head_bias(robot)}
+        course = {"mean_velocity": mean_velocity, "mean_yaw_rate": mean_yaw_rate, "standing": Term(gait.standing)}
+        return Terms(
+            observations={
+                **observations.proprioception(robot),
+                "command": observations.command(0, twist.MIRROR),
+                **observations.pose_commands(robot),
+            },
+            privileged={
+                "linear_velocity": observations.linear_velocity(),
+                "foot_height": observations.foot_heights(robot),
+                "air_time": observations.air_times(robot),
+                "contact": observations.contacts(robot),
+                "force": observations.contact_forces(robot),
+                **({"mean_errors": mean_errors} if holds_course else {}),
+            },
+            rewards={
+                "linear_velocity": Term(twist.linear_velocity),
+                "angular_velocity": Term(twist.angular_velocity),
+                "upright": rewards.upright(variance=0.05),
+                **(head_rewards if has_head else {}),
+                "leg_pose": gait.leg_pose(robot),
+                "air_time": gait.air_time(robot, self.swing_seconds),
+                "foot_clearance": foot_clearance,
+                "swing_height": swing_height,
+                "foot_slip": Term(gait.foot_slip),
+                **(course if holds_course else {}),
+                "trunk_rotation": Term(rewards.trunk_rotation),
+                "self_collision": rewards.self_collision(robot, most=1),
+                "joint_limits": rewards.joint_limits(robot),
+                "angular_momentum": rewards.angular_momentum(robot),
+                "action_rate": Term(rewards.action_rate),
+            },
+            failures={"fell": events.fall(robot, self.max_tilt, robot.anatomy.fall_height)},
+            commands={"twist": twist.command(robot, given), **(head_commands if has_head else {})},
+            events={"push": events.push(robot, self.variation)},
+            starts={"scatter": events.scatter(robot, self.variation)},
         )
-        feet = (self.feet or Feet()).replace(gate=self.gate, names=robot.FOOT_GEOMS)
-        return config.replace(actuator=groups, randomize=randomize, feet=feet)
 
+    def _hulls(self) -> Sequence[str] | None:
+        return self.anatomy.parts.hulls
 
-def _com_shift(bodies: Sequence[str], widest: float) -> Randomize:
-    """At the curriculum's widest; the task scales it down to the present stage."""
-    return Randomize(quantity="com", names=bodies, by=Range(low=-widest, high=widest, independent=True))
+    def for_evaluation(self, command: tuple[float, float, float] | None, calm: bool) -> Self:
+        at_rest = HEAD_AT_REST | {"body_shift": 0.0, "body_turn": 0.0} if calm else {}
+        return super().for_evaluation(command, calm).replace(commands=self.commands.replace(fixed=command, **at_rest))

@@ -1,0 +1,1 @@
+"""Bring the beak to the floor, and stand again."""

@@ -1,0 +1,117 @@
+"""The posture command, and starts in either posture.
+
+The policy sees a flag: 1 to sit, 0 to stand. The rewards follow a hidden blend, which moves to it at a steady rate.
+"""
+
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from servowarp.envs.tasks.sit_stand.settings import Commands, Variation
+from servowarp.envs.terms.base import Term, struct
+from servowarp.envs.terms.clock import Clock, centred, clock_key, make_clock, tick
+from servowarp.envs.terms.events import set_start_rotation
+from servowarp.envs.terms.robot import Robot
+from servowarp.envs.terms.state import State, age, control_period, joint_offset, trunk_height
+from servowarp.runtime.kernels import Floats1D, func, vector_at
+from servowarp.runtime.random import PER_EPISODE, stream_id, stream_key, uniform
+
+_START = stream_id("start posture")
+_LOWEST_STAND = -0.005  # m from the standing height
+
+
+@wp.struct
+class Posture:
+    blend: Floats1D  # of each world: 0 standing, 1 seated
+    sit: Floats1D  # rad from the start pose, for each joint
+    stand_height: float
+    sit_height: float
+
+
+def make_posture(robot: Robot) -> Any:
+    parts = robot.anatomy.parts
+    sit = robot.array(robot.anatomy.by_joint(parts.sit_pose or {}, robot.home) - robot.home)
+    return struct(Posture, blend=robot.zeros(), sit=sit, stand_height=parts.stand_height, sit_height=parts.sit_height)
+
+
+@func
+def height_error(state: State, posture: Posture, world: int) -> float:
+    return trunk_height(state, world) - wp.lerp(posture.stand_height, posture.sit_height, posture.blend[world])
+
+
+@func
+def joint_error(state: State, posture: Posture, world: int, joint: int) -> float:
+    return joint_offset(state, world, joint) - posture.blend[world] * posture.sit[joint]
+
+
+@wp.struct
+class PostureCommand:
+    posture: Posture
+    clock: Clock
+    alternate: bool
+    change_seconds: float
+
+
+@func
+def _command(state: State, own: PostureCommand, world: int) -> None:
+    posture, is_new = own.posture, age(state, world) == 0
+    blend, flag = posture.blend[world], state.commands[world, 0]
+    if is_new:
+        drop = posture.stand_height - trunk_height(state, world)
+        blend = wp.clamp(drop / (posture.stand_height - posture.sit_height), 0.0, 1.0)
+        flag = wp.round(blend)
+    if tick(state, own.clock, world):
+        drawn = wp.where(uniform(clock_key(state, own.clock, world), 0) < 0.5, 1.0, 0.0)
+        flag = wp.where(own.alternate, 1.0 - flag, drawn)
+    if not is_new:
+        most = control_period(state) / own.change_seconds
+        blend += wp.clamp(flag - blend, -most, most)
+    posture.blend[world] = blend
+    state.commands[world, 0] = flag
+
+
+def command(robot: Robot, posture: Any, given: Commands) -> Term:
+    clock = make_clock(robot, "posture", given.hold_seconds)
+    timing = {"alternate": given.alternate, "change_seconds": given.change_seconds}
+    return Term(_command, struct(PostureCommand, posture=posture, clock=clock, **timing))
+
+
+@wp.struct
+class Start:
+    posture: Posture
+    tilt: float
+    seated_share: float
+    seated_noise: float
+    seated_lift: wp.vec2
+    standing_lift: wp.vec2
+
+
+@func
+def _start(state: State, own: Start, world: int) -> None:
+    key, qpos, at = stream_key(state.counters, world, _START, PER_EPISODE), state.start_qpos, state.trunk_qpos
+    is_seated = uniform(key, 0) < own.seated_share
+    lift = wp.where(is_seated, own.seated_lift, own.standing_lift)
+    height = wp.where(is_seated, own.posture.sit_height, own.posture.stand_height)
+    qpos[world, at + 2] = qpos.dtype(state.floor_height + height + wp.lerp(lift[0], lift[1], uniform(key, 1)))
+    heading = wp.quat(vector_at(qpos, world, at + 4), float(qpos[world, at + 3]))
+    set_start_rotation(state, world, heading * wp.quat_rpy(own.tilt * centred(key, 2), own.tilt * centred(key, 3), 0.0))
+    for joint in range(state.joints.shape[0]):
+        random = wp.rand_init(key, 4 + joint)
+        seated = own.posture.sit[joint] + own.seated_noise * wp.randn(random)
+        angle = state.joints[joint].home + wp.where(is_seated, seated, 0.0)
+        qpos[world, state.joints[joint].slot.qpos] = qpos.dtype(angle)
+
+
+def start(posture: Any, given: Variation) -> Term:
+    """It follows `scatter`, whose place and heading it keeps."""
+    own = struct(
+        Start,
+        posture=posture,
+        tilt=given.start_tilt,
+        seated_share=given.seated_share,
+        seated_noise=given.seated_noise,
+        seated_lift=wp.vec2(*given.seated_height),
+        standing_lift=wp.vec2(*np.add(given.start_height, _LOWEST_STAND)),
+    )
+    return Term(_start, own)

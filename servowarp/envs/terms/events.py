@@ -1,0 +1,94 @@
+"""What happens to the robot: where it starts, pushes, and the fall that ends an episode."""
+
+import math
+
+import warp as wp
+
+from servowarp.envs.terms.base import Term, struct
+from servowarp.envs.terms.clock import Clock, centred, clock_key, make_clock, tick
+from servowarp.envs.terms.robot import Robot
+from servowarp.envs.terms.settings import Variation
+from servowarp.envs.terms.state import State, age, tilt_cosine, trunk_height, trunk_rotation
+from servowarp.runtime.kernels import Floats1D, Reals1D, Struct, func
+from servowarp.runtime.random import PER_EPISODE, stream_id, stream_key, uniform
+
+_START = stream_id("start pose")
+
+
+class Scatter(Struct):
+    pose: Reals1D  # of the free joint
+    xy: float
+    yaw: float
+    lift: wp.vec2
+
+
+@func
+def set_start_rotation(state: State, world: int, rotation: wp.quat) -> None:
+    qpos = state.start_qpos
+    qpos[world, state.trunk_qpos + 3] = qpos.dtype(rotation[3])
+    for axis in range(3):
+        qpos[world, state.trunk_qpos + 4 + axis] = qpos.dtype(rotation[axis])
+
+
+@func
+def _scatter(state: State, own: Scatter, world: int) -> None:
+    key, pose, qpos = stream_key(state.counters, world, _START, PER_EPISODE), own.pose, state.start_qpos
+    lift = wp.lerp(own.lift[0], own.lift[1], uniform(key, 2))
+    shift = wp.vec3(own.xy * centred(key, 0), own.xy * centred(key, 1), lift)
+    for axis in range(3):
+        qpos[world, state.trunk_qpos + axis] = pose[axis] + qpos.dtype(shift[axis])
+    upright = wp.quat(float(pose[4]), float(pose[5]), float(pose[6]), float(pose[3]))
+    turn = wp.quat_from_axis_angle(wp.vec3(0.0, 0.0, 1.0), own.yaw * centred(key, 3))
+    set_start_rotation(state, world, turn * upright)
+
+
+def scatter(robot: Robot, given: Variation) -> Term:
+    """The start pose at any place and heading, a little above the floor."""
+    sim = robot.sim
+    pose = sim.start.joint(sim.model.body_jntadr[sim.root]).qpos
+    spread = {"xy": given.start_xy, "yaw": given.start_yaw, "lift": wp.vec2(*given.start_height)}
+    return Term(_scatter, Scatter.pack(sim.qpos.dtype, sim.device, pose=pose, **spread))
+
+
+@wp.struct
+class Push:
+    clock: Clock
+    size: Floats1D
+
+
+@func
+def _push(state: State, own: Push, world: int) -> None:
+    is_due = tick(state, own.clock, world)
+    if is_due and age(state, world) > 0:
+        key, qvel = clock_key(state, own.clock, world), state.qvel
+        for axis in range(2):
+            at = state.trunk_dof + axis
+            qvel[world, at] = qvel[world, at] + qvel.dtype(own.size[0] * centred(key, axis))
+
+
+def push(robot: Robot, given: Variation) -> Term:
+    clock = make_clock(robot, "push", given.push_seconds)
+    return Term(_push, struct(Push, clock=clock, size=robot.staged(given.push)))
+
+
+@wp.struct
+class Fall:
+    least_cosine: float
+    least_height: float
+    centre: wp.vec3  # of the trunk's mass, from the free joint
+
+
+@func
+def _has_fallen(state: State, own: Fall, world: int) -> bool:
+    height = trunk_height(state, world) + wp.quat_rotate(trunk_rotation(state, world), own.centre)[2]
+    return tilt_cosine(state, world) < own.least_cosine or height < own.least_height
+
+
+def fall(robot: Robot, max_tilt: float, least_height: float) -> Term:
+    """Tipped over, or sunk: a quadruped on its belly is still level. A `least_height` of 0 is off."""
+    start, root, anatomy = robot.sim.start, robot.sim.root, robot.anatomy
+    centre = (start.body(anatomy.trunk).xipos - start.xpos[root]) @ start.xmat[root].reshape(3, 3)
+    least = {"least_cosine": math.cos(max_tilt), "least_height": least_height or -math.inf}
+    if max_tilt >= math.pi:
+        least = dict.fromkeys(least, -math.inf)
+    return Term(_has_fallen, struct(Fall, centre=wp.vec3(*centre), **least))

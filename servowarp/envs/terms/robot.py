@@ -1,0 +1,118 @@
+"""`Robot`: what a term is made from on the host, and the sensors that every legged task adds."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import mujoco
+import numpy as np
+import warp as wp
+
+from servowarp.envs.actions import driven_columns
+from servowarp.envs.parts.anatomy import Anatomy
+from servowarp.envs.schedule import Stages, value_at
+from servowarp.envs.task import Buffers
+from servowarp.envs.terms.state import DrivenJoint, FootSensors, State
+from servowarp.runtime.kernels import records
+from servowarp.sim.contacts.sensors import add_contact_sensor, field_offsets
+from servowarp.sim.sim import Sim
+from servowarp.sim.trunk import Trunk
+
+SENSOR, OBJECT = mujoco.mjtSensor, mujoco.mjtObj
+
+
+def add_sensors(spec: mujoco.MjSpec, anatomy: Anatomy, hulls: Sequence[str] | None) -> None:
+    """Self-collision is sensed between each pair of `hulls`, or else over the whole robot."""
+    for number, (foot, site) in enumerate(zip(anatomy.feet, anatomy.foot_sites, strict=True)):
+        if not anatomy.parts.foot_sites:
+            to_level = anatomy.scene.start.xquat[foot.body] * [1, -1, -1, -1]
+            spec.bodies[foot.body].add_site(name=site, pos=anatomy.sole_middles[number], quat=to_level, group=5)
+        add_site_sensor(spec, f"foot_position_{number}", SENSOR.mjSENS_FRAMEPOS, site)
+        add_site_sensor(spec, f"foot_velocity_{number}", SENSOR.mjSENS_FRAMELINVEL, site)
+    momentum = SENSOR.mjSENS_SUBTREEANGMOM
+    spec.add_sensor(name="task_momentum", type=momentum, objtype=OBJECT.mjOBJ_BODY, objname=anatomy.root)
+    kind, pairs = (OBJECT.mjOBJ_GEOM, combinations(hulls, 2)) if hulls else (OBJECT.mjOBJ_XBODY, [[anatomy.root] * 2])
+    for number, (first, second) in enumerate(pairs):
+        pair = {"objtype": kind, "objname": first, "reftype": kind, "refname": second}
+        add_contact_sensor(spec, f"task_self_{number}", ["found"], 1, **pair)
+
+
+def add_site_sensor(spec: mujoco.MjSpec, name: str, measure: Any, site: str) -> None:
+    spec.add_sensor(name=f"task_{name}", type=measure, objtype=OBJECT.mjOBJ_SITE, objname=site)
+
+
+class Robot:
+    """A `Sim` with its anatomy. Joints are the driven ones, in the order of the actions."""
+
+    def __init__(self, sim: Sim, anatomy: Anatomy) -> None:
+        self.sim, self.anatomy = sim, anatomy
+        self.columns = driven_columns(sim, anatomy.joints)
+        self.home = sim.home[self.columns]
+        self.joints, self.feet = len(self.columns), len(anatomy.feet)
+        self._staged: list[tuple[wp.array, Sequence[float | Stages], list[float]]] = []
+
+    def zeros(self, *width: int, dtype: Any = wp.float32) -> wp.array:
+        """With a row for each world."""
+        return wp.zeros((self.sim.worlds, *width), dtype=dtype, device=self.sim.device)
+
+    def array(self, values: Any, dtype: Any = wp.float32) -> wp.array:
+        return wp.array(np.asarray(values), dtype=dtype, device=self.sim.device)
+
+    def sensor(self, name: str) -> int:
+        """The address of one that the task has added."""
+        return int(self.sim.model.sensor(f"task_{name}").adr[0])
+
+    def sensors(self, name: str) -> wp.array:
+        """The addresses of a numbered series of those."""
+        model, prefix = self.sim.model, f"task_{name}_"
+        series = [sensor for sensor in range(model.nsensor) if model.sensor(sensor).name.startswith(prefix)]
+        return self.array(model.sensor_adr[series], wp.int32)
+
+    def staged(self, *settings: float | Stages) -> wp.array:
+        """An array that holds each setting's present value."""
+        values = [value_at(setting, 0) for setting in settings]
+        self._staged.append((self.array(values), settings, values))
+        return self._staged[-1][0]
+
+    def follow_curriculum(self, step: float) -> None:
+        for live, settings, held in self._staged:
+            if (values := [value_at(setting, step) for setting in settings]) != held:
+                held[:] = values
+                live.assign(np.array(values, dtype=np.float32))
+
+    def state(self, buffers: Buffers, commands: wp.array) -> Any:
+        sim, anatomy, trunk = self.sim, self.anatomy, Trunk(self.sim)
+        joints = records(DrivenJoint, self.joints)
+        joints["slot"], joints["home"] = sim.drive.addresses[self.columns], self.home
+        joints["head"] = [anatomy.head.index(name) if name in anatomy.head else -1 for name in anatomy.joints]
+        feet = records(FootSensors, self.feet)
+        for number, foot in enumerate(sim.feet.feet):
+            force = sim.model.sensor_adr[foot.sensors[0]] + field_offsets(sim.model, foot.sensors[0])["force"]
+            feet[number] = self.sensor(f"foot_position_{number}"), self.sensor(f"foot_velocity_{number}"), force
+        return State.pack(
+            sim.qpos.dtype,
+            sim.device,
+            joints=joints,
+            feet=feet,
+            trunk_qpos=int(trunk.qpos),
+            trunk_dof=int(trunk.dof),
+            floor_height=anatomy.floor_height,
+            timestep=sim.timestep,
+            substeps=sim.substeps,
+            counters=sim.drive.random.counters,
+            qpos=sim.qpos,
+            qvel=sim.qvel,
+            sensordata=sim.data("sensordata"),
+            torque=sim.readouts.torque,
+            in_contact=sim.feet.in_contact,
+            air_steps=sim.feet.air_steps,
+            touchdowns=sim.feet.touchdowns,
+            action=buffers.action,
+            previous_action=buffers.previous_action,
+            commands=commands,
+            start_qpos=buffers.start_qpos,
+            terms=buffers.terms,
+            failure=buffers.failure,
+            critic=buffers.observations["critic"],
+            actor=buffers.observations["actor"],
+        )
