@@ -39,9 +39,9 @@ def plugin_folder(tmp_path_factory):
 @pytest.fixture
 def plugin(plugin_folder, monkeypatch):
     monkeypatch.syspath_prepend(plugin_folder)
-    registry._entry_points.cache_clear()
+    vars(registry._ACTUATORS).pop("entry_points", None)
     yield
-    registry._entry_points.cache_clear()
+    vars(registry._ACTUATORS).pop("entry_points", None)
 
 
 def test_no_example_is_left_out():

@@ -9,6 +9,7 @@ from servowarp.cli.options import given
 from servowarp.cli.tuning_options import with_tuning_options
 from servowarp.errors import ServowarpError
 
+_POLICY_HELP = "A run's folder, an ONNX file, or bam, matched_pd, pd, sit_stand or ground_pick. [default: bam]"
 CONTRACT_HELP = "A TOML file of what the policy's metadata lacks. [default: NAME.toml beside NAME.onnx]"
 JOINTS_HELP = "The joints that the policy drives, by whole name; may repeat."
 CALM_HELP = "Leave out noise, pushes and the robot's randomisation. [default: no-calm]"
@@ -17,7 +18,7 @@ CAPACITY_HELP = "Of the battery, for its run time. [default: the config's]"
 
 @with_tuning_options()
 def evaluate(
-    policy: Annotated[str | None, Argument(help="A run's folder, an ONNX file, or bam or pd. [default: bam]")] = None,
+    policy: Annotated[str | None, Argument(help=_POLICY_HELP)] = None,
     actuator: Annotated[str | None, Option(help="A name or a TOML file. [default: the one it was trained on]")] = None,
     servo: Annotated[
         str | None, Option(help="A bundled servo or a parameter file, for bam. It replaces a config's actuator.")
@@ -44,7 +45,7 @@ def evaluate(
     *,
     tuning: dict[str, Any],
 ) -> None:
-    """Score a walking policy on any robot, and film it or watch it."""
+    """Score a policy on any robot, and film it or watch it."""
     from servowarp import training
     from servowarp.cli.progress import progress_bar
     from servowarp.files import make_folder

@@ -151,7 +151,8 @@ def ablation(joint: Annotated[str | None, Option(help="The joint of the step res
 @with_shared_options
 def transfer(
     policy: Annotated[
-        list[str] | None, Option(help="An ONNX file, a run's folder or a bundled name; may repeat. [default: pd, bam]")
+        list[str] | None,
+        Option(help="An ONNX file, a run's folder or a bundled name; may repeat. [default: pd, matched_pd, bam]"),
     ] = None,
     command: Annotated[
         tuple[float, float, float] | None, Option(metavar="X Y YAW", help="m/s, m/s and rad/s. [default: 0.3 0 0]")
@@ -166,7 +167,7 @@ def transfer(
     calm: Annotated[bool | None, Option(help=CALM_HELP)] = None,
     capacity: Annotated[float | None, Option(metavar="AH", help=CAPACITY_HELP)] = None,
 ) -> dict[str, Any]:
-    """Run each walking policy under each actuator: what does training on the wrong one cost?"""
+    """Run each policy under each actuator: what does training on the wrong one cost?"""
     swept = {"sweep": sweep, "sweep_policy": sweep_policy, "voltages": voltage, "delays": delay}
     walk = {"contract": contract, "joints": joints, "calm": calm, "capacity": capacity}
     return {"policies": policy, "command": command, "duration": duration, **swept, **walk}

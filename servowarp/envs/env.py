@@ -57,7 +57,9 @@ class Env:
             observations=self.observations,
         )
         self.task = task_class(config, sim, buffers)
-        self.episodes = Episodes(buffers, sim.status, self.task.reward_terms, self.task.failures, self.max_episode_steps)
+        self.episodes = Episodes(
+            buffers, sim.status, self.task.reward_terms, self.task.failures, self.max_episode_steps
+        )
         self._weights: list[float] = []
         self._given = self._zeros(joints, dtype=real)
         self._targets = wp.array(np.tile(sim.home, (self.worlds, 1)), dtype=real, device=self.device)

@@ -67,5 +67,10 @@ def walk(walker: Walker, progress: Progress = silent, watch: Callable[[], bool] 
 
 def describe(walker: Walker, policy: Policy) -> dict[str, Any]:
     """What a result says of the policy that ran."""
-    ran = {"task": walker.task, "contract": walker.contract, "assumptions": walker.assumptions}
-    return {"policy_sha256": policy.sha256} | ran
+    return {
+        "policy_sha256": policy.sha256,
+        "task": walker.task,
+        "follows_twist": walker.follows_twist,
+        "contract": walker.contract,
+        "assumptions": walker.assumptions,
+    }

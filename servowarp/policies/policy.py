@@ -12,7 +12,9 @@ from servowarp.policies.contract import ContractSource, read_contract
 from servowarp.policies.metadata import read_metadata, read_task, recipe_contract
 from servowarp.policies.network import Network
 
-BUNDLED_POLICIES = ("pd", "bam")
+BUNDLED_POLICIES = ("pd", "matched_pd", "bam")
+"""Those that walk, each named for the actuator that it was trained on."""
+_BUNDLED = (*BUNDLED_POLICIES, "sit_stand", "ground_pick", "0.1/bam")
 POLICY_FILE = "policy.onnx"
 ACTOR_SIZE, JOINTS = 61, 14  # of the recipe's contract
 _CONFIG_KEYS = {"actuator", "type", "robot", "worlds", "preset", "env", "ppo", "iterations"}
@@ -31,7 +33,7 @@ class Policy:
 
     def __init__(self, source: str | Path, contract: ContractSource | None = None) -> None:
         self.source = source_of(source)
-        path = DATA / "policies" / source if source in BUNDLED_POLICIES else Path(self.source)
+        path = DATA / "policies" / source if _is_bundled(source) else Path(self.source)
         self.path = path = path / POLICY_FILE if path.is_dir() else path
         self.label = path.parent.name if path.name == POLICY_FILE else path.stem
         with naming(source):
@@ -81,7 +83,12 @@ class Policy:
 
 def source_of(source: str | Path) -> str:
     """A bundled name, or an absolute path."""
-    return str(source if source in BUNDLED_POLICIES else Path(source).expanduser().resolve())
+    return str(source if _is_bundled(source) else Path(source).expanduser().resolve())
+
+
+def _is_bundled(source: str | Path) -> bool:
+    """A run's folder goes before a bundled policy of its name, but for the two names of release 0.1."""
+    return source in ("pd", "bam") or (source in _BUNDLED and not Path(source, POLICY_FILE).is_file())
 
 
 def _beside(path: Path) -> ContractSource:
@@ -94,7 +101,7 @@ def _check_file(path: Path) -> None:
     if not path.is_file():
         hint = "give an ONNX file or a run's folder"
         if not path.suffix and path.parent == Path.cwd().resolve():  # a bare name
-            hint = suggest(path.name, BUNDLED_POLICIES)
+            hint = suggest(path.name, _BUNDLED)
         raise ServowarpError(f"no such policy; {hint}")
     if path.suffix in (".pt", ".pth"):
         raise ServowarpError("this is a torch file; `servowarp export` makes ONNX of a checkpoint")

@@ -97,11 +97,12 @@ class TaskWalker(Walker):
         policy.reset()
         super().__init__(env.sim, duration)
         self.task, self.success = config.task, env.config.success(env.sim, env.task)
+        self.follows_twist = config.follows_twist
 
     @property
     def command(self) -> np.ndarray:
         task: Any = self._env.task
-        if not self._env.config.follows_twist:
+        if not self.follows_twist:
             return np.zeros((self.sim.worlds, 3))
         return task.commands.numpy()[:, :3].astype(float)
 

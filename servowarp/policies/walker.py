@@ -43,6 +43,8 @@ class Walker(ABC):
         """As it is run, where the policy is run by its contract."""
         self.task, self.success = DEFAULT_TASK, cast(Success | None, None)
         """The task's name, and its measure of success if it has one."""
+        self.follows_twist = True
+        """Or else the task gives commands of its own, and speeds say nothing of how well it went."""
 
     @property
     @abstractmethod

@@ -52,11 +52,17 @@ def ablation(actuators: Choices | None = None, config: ConfigSource = None, **op
 
 
 def transfer(actuators: Choices | None = None, config: ConfigSource = None, **options: Any) -> TransferResult:
-    """Run each walking policy under each actuator, and one across battery voltage and delay."""
+    """Run each policy under each actuator, and one across battery voltage and delay.
+
+    By default the bundled walking policies meet the three actuators that they were trained on.
+    """
+    from servowarp.policies.policy import BUNDLED_POLICIES
     from servowarp.probes.experiments.transfer import Transfer  # it loads Gymnasium and onnxruntime
 
     for name in sorted(options.keys() & {"voltage", "delay"}):
         raise ServowarpError(f"transfer sweeps the {name}: give `{name}s`, or put --{name} after the probe's name")
+    if not (actuators or names_actuator(config) or "policies" in options):
+        actuators = BUNDLED_POLICIES
     return run(TransferResult, [Transfer], actuators, config, **options)
 
 

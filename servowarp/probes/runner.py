@@ -13,7 +13,7 @@ from servowarp.sim.config import SimConfig
 from servowarp.sim.film import write_video
 from servowarp.sim.render import check_video
 from servowarp.sim.scene import Scene
-from servowarp.sim.setups import Choices, ConfigSource, make_setups, read_earlier_run
+from servowarp.sim.setups import Choices, ConfigSource, earlier_options, make_setups
 from servowarp.sim.solver import with_one_solver
 from servowarp.sim.tuning import Tuning
 
@@ -34,7 +34,7 @@ def run(
     refuse_unknown(options, [*own, *SimConfig.model_fields, *Tuning.model_fields])
     if video:
         check_video(Path(video))
-    earlier = read_earlier_run(config).get("probes", {})
+    earlier = earlier_options(config)
     probes = []
     for kind in kinds:
         with naming(f"probe {kind.name}"):

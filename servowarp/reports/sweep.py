@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from servowarp.reports.electrical import PACK_COLUMNS, electrical_blocks, pack_row
-from servowarp.reports.evaluation import assumption_notes, method
+from servowarp.reports.evaluation import SUCCESS, Metric, asked_for, assumption_notes, method, success_notes, walks
 from servowarp.reports.metrics import DEGREES, cell, floats, trouble_notes
 from servowarp.reports.page import Block, Note, Table
 from servowarp.reports.plots import colour, plot
 
 Cells = Sequence[Mapping[str, Any]]
-Metric = tuple[str, str, float, int]  # its key, a heading, a scale and its digits
 
 _UPRIGHT, _SAG = ("survival", "Upright, %", 100, 0), ("sag_rad", "Sag, °", DEGREES, 2)
 _AHEAD, _SATURATED = ("forward_speed_mps", "Ahead, m/s", 1, 3), ("saturation_fraction", "Saturated, %", 100, 1)
@@ -25,7 +24,9 @@ _VERDICTS = (
     "A cell falls if under 90% of its worlds stay upright. Otherwise it hardly moves below a third of the command, "
     "is slow below two thirds, and walks from there."
 )
+_TASK_VERDICTS = "A cell falls if under 90% of its worlds stay upright, and otherwise misses below 80% success."
 _HOLDING = "Sag is the worst joint's distance from its target at the end, or just before a fall. Intervals are 95%."
+_GOOD, _SHARES = ("walks", "stands", "succeeds"), ("survival", "success")
 _MOST_LABELLED = 64
 
 
@@ -40,10 +41,15 @@ def _one_actuator(label: str, run: Mapping[str, Any], options: Mapping[str, Any]
     cells, (x, y, yaw) = run["cells"], options["command"]
     page = [note for metrics in cells for note in trouble_notes(f"{label}, {_title(metrics)}", metrics)]
     shown: list[Metric]
-    if options["policy"]:
+    if not walks(run):
+        page += [note for metrics in cells for note in success_notes(f"{label}, {_title(metrics)}", metrics)]
+        shown = [_UPRIGHT, *[SUCCESS] * ("success" in cells[0]), _FOR, _SATURATED]
+        title = f"Policy {run['policy']} under {label}, {asked_for(run, None)}"
+        caption = f"{_TASK_VERDICTS} {method(options, {**run, **cells[0]})}"
+    elif options["policy"]:
         speed = _ASIDE if abs(y) > abs(x) else _TURN if yaw and not x else _AHEAD
         shown, caption = [_UPRIGHT, speed, _FOR, _DISTANCE, _DRIFT, _SATURATED], f"{_VERDICTS} {method(options)}"
-        title = f"Policy {run['policy']} under {label}, asked for ({x:g}, {y:g}) m/s, {yaw:g} rad/s"
+        title = f"Policy {run['policy']} under {label}, {asked_for(run, options['command'])}"
     else:
         shown = [_SAG, _SATURATED] if run["fixed_base"] else [_UPRIGHT, _SAG, _FOR, _SATURATED]
         title, caption = f"Holding the pose under {label}", _HOLDING
@@ -67,7 +73,7 @@ def _one_actuator(label: str, run: Mapping[str, Any], options: Mapping[str, Any]
         rows = [[*_values(metrics), *pack_row(metrics["meter"])] for metrics in cells]
         page.append(Table(f"Battery under {label}", [*names, *PACK_COLUMNS], rows, "", len(names), in_terminal=False))
     # The joints of the cell that works them hardest, among those that do best.
-    best = max(cells, key=lambda each: (each["verdict"] in ("walks", "stands"), each["saturation_fraction"] or 0))
+    best = max(cells, key=lambda each: (each["verdict"] in _GOOD, each["saturation_fraction"] or 0))
     return page + electrical_blocks(best["meter"], f"{label}, {_title(best)}", in_terminal=False, with_pack=False)
 
 
@@ -123,7 +129,7 @@ def _line(axes: Any, cells: Cells, vary: Mapping[str, Any], metric: Metric) -> N
     errors = np.abs(ends.T - heights)[:, order]
     axes.errorbar(places[order], heights[order], errors, marker="o", capsize=3, color=colour(0))
     axes.axhline(0, color="#555555", linewidth=0.8)
-    axes.set(xlabel=_heading(name), **{"ylim": (-3, 103)} if key == "survival" else {})
+    axes.set(xlabel=_heading(name), **{"ylim": (-3, 103)} if key in _SHARES else {})
     if "off" in values:
         axes.set_xticks(places, map(_text, values))
     else:
@@ -135,7 +141,7 @@ def _map(axes: Any, cells: Cells, vary: Mapping[str, Any], metric: Metric, asked
     ((down, rows), (across, columns)), (key, _, scale, _) = vary.items(), metric
     values = scale * floats([each[key] for each in cells]).reshape(len(rows), len(columns))
     sizes = values * np.sign(asked or 1)
-    top = 100 if key == "survival" else abs(asked or np.nanmax(sizes, initial=1e-9))
+    top = 100 if key in _SHARES else abs(asked or np.nanmax(sizes, initial=1e-9))
     image = axes.imshow(sizes, cmap="Blues", vmin=0, vmax=top, aspect="auto", origin="lower")
     axes.set(xlabel=_heading(across), ylabel=_heading(down))
     axes.set_xticks(range(len(columns)), map(_text, columns))

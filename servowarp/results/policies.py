@@ -11,6 +11,11 @@ class EvalResult(SimResult, experiment="eval"):
         return self._at("survival")
 
     @property
+    def success(self) -> float | None:
+        """The fraction of episodes that did what the task asks. None for a walk, which has no such rule."""
+        return self.results.get("success")
+
+    @property
     def forward_speed_mps(self) -> float | None:
         return self._at("forward_speed_mps")
 

@@ -94,6 +94,19 @@ def read_earlier_run(config: ConfigSource) -> dict[str, Any]:
     return table
 
 
+def earlier_options(config: ConfigSource) -> dict[str, dict[str, Any]]:
+    """Each probe's options in an earlier result. One of release 0.1 keeps the `bam` policy of that release."""
+    earlier = read_earlier_run(config)
+    probes = {name: dict(options) for name, options in earlier.get("probes", {}).items()}
+    if "summary" not in earlier:
+        for options in probes.values():
+            if options.get("policy") == "bam":
+                options["policy"] = "0.1/bam"
+            if isinstance(options.get("policies"), list):
+                options["policies"] = ["0.1/bam" if each == "bam" else each for each in options["policies"]]
+    return probes
+
+
 def names_actuator(config: ConfigSource) -> bool:
     if read_earlier_run(config):
         return True

@@ -17,7 +17,7 @@ from servowarp.settings import Names, Positive, Settings
 from servowarp.sim import render
 from servowarp.sim.config import SimConfig
 from servowarp.sim.recorder import Seconds
-from servowarp.sim.setups import Choice, ConfigSource, make_setups, names_actuator, read_earlier_run
+from servowarp.sim.setups import Choice, ConfigSource, earlier_options, make_setups, names_actuator, read_earlier_run
 from servowarp.sim.summary import summarise
 from servowarp.training.config import CONFIG, TrainConfig
 
@@ -59,7 +59,7 @@ def evaluate(
     """
     own: dict[str, Any] = {key: options.pop(key) for key in EvalOptions.model_fields if key in options}
     own |= {} if policy is None else {"policy": str(policy)}
-    earlier = read_earlier_run(config).get("probes", {}).get("eval", {})
+    earlier = earlier_options(config).get("eval", {})
     settings = EvalOptions(**earlier | own)
     if policy is not None and earlier and "contract" not in own and not _is_same(policy, earlier.get("policy")):
         settings = settings.replace(contract=None)  # that of another policy

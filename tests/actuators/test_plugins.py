@@ -61,9 +61,9 @@ def installed(tmp_path, monkeypatch):
     points = f"integral = {__name__}:Integral\nbroken = no_such_module:X\nstranger = pathlib:Path\n"
     (info / "entry_points.txt").write_text("[servowarp.actuators]\n" + points)
     monkeypatch.syspath_prepend(tmp_path)
-    registry._entry_points.cache_clear()
+    vars(registry._ACTUATORS).pop("entry_points", None)
     yield
-    registry._entry_points.cache_clear()
+    vars(registry._ACTUATORS).pop("entry_points", None)
 
 
 def test_ours_are_entry_points_too():
@@ -94,7 +94,7 @@ def test_a_faulty_plugin_is_named_and_harms_no_other(installed, name, message):
 
 
 def test_a_class_can_be_registered_without_a_package(monkeypatch):
-    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(registry._ACTUATORS, "registered", {})
     registry.register(Integral)
     assert sw.SimConfig(actuator={"type": "integral", "gain": 2}).groups == (Integral(gain=2),)
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from servowarp.envs import Env, VelocityConfig
+from servowarp.envs import Env
+from servowarp.envs.registry import task_config
 
 QUIET = {
     "angular_velocity": 0,
@@ -15,8 +16,8 @@ QUIET = {
 }
 
 
-def make(**settings):
-    return Env(VelocityConfig(**{"worlds": 4, "engine": "mujoco", "threads": 1} | settings))
+def make(task="velocity", **settings):
+    return Env(task_config(task)(**{"worlds": 4, "engine": "mujoco", "threads": 1} | settings))
 
 
 def read(array):
@@ -25,7 +26,7 @@ def read(array):
 
 def rest(env, steps=1):
     for _ in range(steps):
-        env.step(np.zeros(14))
+        env.step(np.zeros(len(env.joint_names)))
 
 
 def linear_policy(path, weights, shape=("batch", 61), bias=0.0, extra_input=False):

@@ -195,7 +195,7 @@ class SecretiveActuator(Actuator):
 
 
 def test_a_plugins_undeclared_state_is_found_or_refused(tmp_path, monkeypatch):
-    monkeypatch.setitem(registry._registered, "secretive", Secretive)
+    monkeypatch.setitem(registry._ACTUATORS.registered, "secretive", Secretive)
     sim, new = (make(chain(tmp_path), Secretive()) for _ in range(2))
     trajectory(sim, 3)
     state, first = sim.get_state(), future(sim)

@@ -95,7 +95,7 @@ def _reward(function: Any, has_own: bool) -> Any:
 def _failure(function: Any, has_own: bool) -> Any:
     @func
     def store_failure(state: State, data: Any, world: int) -> None:
-        if wp.static(has_own):
+        if wp.static(has_own):  # noqa: SIM108 (Warp drops the unused branch only of a statement)
             has_failed = function(state, data.own, world)
         else:
             has_failed = function(state, world)

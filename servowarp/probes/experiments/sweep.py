@@ -24,7 +24,7 @@ from servowarp.sim.summary import spanning, summarise
 
 DEFAULT_WORLDS = 32
 _WALK_SECONDS, _HOLD_SECONDS = 20.0, 8.0
-_ENOUGH_UPRIGHT = 0.9
+_ENOUGH_UPRIGHT, _ENOUGH_SUCCESS = 0.9, 0.8
 
 
 class Sweep(Probe):
@@ -76,7 +76,8 @@ class Sweep(Probe):
                 metrics |= {"survival": None, "survival_ci": None}
             if "poses" in metrics:
                 metrics["poses"]["title"] = title_of(cell)
-            metrics |= {"settings": cell, "verdict": verdict(metrics, self.command if policy else None)}
+            command = self.command if policy and walker.follows_twist else None
+            metrics |= {"settings": cell, "verdict": verdict(metrics, command)}
         about = {"policy": policy.label} | describe(walker, policy) if policy else {"assumptions": walker.assumptions}
         return about | {"fixed_base": not floats, "duration_s": self._duration(), "cells": found}
 
@@ -103,6 +104,8 @@ def verdict(metrics: Mapping[str, Any], command: Twist | None) -> str | None:
         return None
     if metrics["survival"] < _ENOUGH_UPRIGHT:
         return "falls"
+    if "success" in metrics:
+        return None if metrics["success"] is None else "succeeds" if metrics["success"] >= _ENOUGH_SUCCESS else "misses"
     if command is None or not any(command):
         return "stands"
     x, y, yaw = command

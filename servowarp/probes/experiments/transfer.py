@@ -69,10 +69,12 @@ class Transfer(Probe):
             raise ServowarpError(f"sweep_policy: no policy has the label {swept!r}; {suggest(swept, policies)}")
         pairs = list(product(policies, setups))
         # Every contract, voltage and delay is checked before the long runs.
-        supplies = {
-            (name, label): _supply(self._walker(setups[label].replace(worlds=1), policies[name]).sim)
-            for name, label in pairs
+        walkers = {
+            (name, label): self._walker(setups[label].replace(worlds=1), policies[name]) for name, label in pairs
         }
+        if len(tasks := {walker.task for walker in walkers.values()}) > 1:
+            raise ServowarpError(f"the policies are for {' and '.join(sorted(tasks))}; compare those of one task")
+        supplies = {pair: _supply(walker.sim) for pair, walker in walkers.items()}
         powered = next((label for label in setups if self.sweep and supplies[swept, label]), None)
         cells: list[Cell] = []
         if powered:

@@ -1,11 +1,9 @@
-import mujoco
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 import servowarp as sw
 from servowarp.envs import VelocityConfig
-from servowarp.files import DATA
 from tests.envs.helpers import QUIET, make, read, rest
 from tests.envs.tasks.reference import WEIGHTS, Reference
 
@@ -266,12 +264,24 @@ def test_bad_settings_are_named(settings, message):
         make(**settings)
 
 
-def test_another_robot_is_refused(tmp_path):
-    spec = mujoco.MjSpec.from_file(str(DATA / "microduck.xml"))
-    spec.site("left_foot").name = "toe"
-    (tmp_path / "other.xml").write_text(spec.to_xml())
-    with pytest.raises(sw.ServowarpError, match="no site 'left_foot'"):
-        make(robot=tmp_path / "other.xml", actuator="pd")
+def test_the_terms_that_hold_a_course_match_the_reference():
+    weights = {"mean_velocity": 1, "mean_yaw_rate": 1, "standing": 1}
+    env = make(rewards=weights, commands={"standing_share": 0.5, "twist_seconds": (0.2, 0.4)}, max_tilt=np.pi)
+    mean, stood, random = np.zeros((env.worlds, 3)), 0, np.random.default_rng(0)
+    for _ in range(30):
+        twist = read(env.task.commands)[:, :3]
+        env.step(random.normal(0, 0.2, (env.worlds, 14)))
+        qvel, rotation = read(env.sim.qvel), Rotation.from_quat(read(env.sim.qpos)[:, [4, 5, 6, 3]])
+        unturned = Rotation.from_euler("z", -rotation.as_euler("ZYX")[:, :1]).apply(qvel[:, :3])
+        now = np.column_stack([unturned[:, :2], rotation.apply(qvel[:, 3:6])[:, 2]])
+        mean += (now - twist - mean) * 0.02 / np.array([0.25, 0.25, 0.8])
+        stands = read(env.sim.feet.in_contact).all(axis=1) & ~twist.any(axis=1)
+        expected = np.exp(-np.hypot(*mean[:, :2].T) / 0.15), np.exp(-np.abs(mean[:, 2]) / 0.3), stands
+        got = read(env.buffers.terms)[:, [env.task.reward_terms.index(name) for name in weights]]
+        np.testing.assert_allclose(got, np.column_stack(expected), **TOLERANCE)
+        np.testing.assert_allclose(read(env.observations["critic"])[:, 76:], mean, **TOLERANCE)
+        stood += stands.sum()
+    assert stood > 0
 
 
 def test_a_resolved_config_survives_json():

@@ -1,4 +1,4 @@
-"""The cycle of a pick, from a phase of 0 to 1: descend, hold, rise and rest. And the load that the beak then carries."""
+"""The cycle of a pick, from a phase of 0 to 1: descend, hold, rise and rest. And the load on the beak."""
 
 from typing import Any
 

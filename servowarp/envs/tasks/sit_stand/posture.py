@@ -56,7 +56,7 @@ class PostureCommand:
 @func
 def _command(state: State, own: PostureCommand, world: int) -> None:
     posture, is_new = own.posture, age(state, world) == 0
-    blend, flag = posture.blend[world], state.commands[world, 0]
+    blend, flag = float(posture.blend[world]), float(state.commands[world, 0])
     if is_new:
         drop = posture.stand_height - trunk_height(state, world)
         blend = wp.clamp(drop / (posture.stand_height - posture.sit_height), 0.0, 1.0)

@@ -121,7 +121,8 @@ class LastSpeed:
 
 @func
 def _vertical_shock(state: State, own: LastSpeed, world: int) -> float:
-    speed, before = world_velocity(state, world)[2], own.value[world]
+    speed = world_velocity(state, world)[2]
+    before = own.value[world]  # on its own line: in a tuple, Warp keeps a reference and reads it later
     own.value[world] = speed
     return wp.where(age(state, world) > 1, wp.abs(speed - before) / control_period(state), 0.0)
 
