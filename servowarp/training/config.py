@@ -49,6 +49,9 @@ class Ppo(Settings):
     """Divide rewards by the running spread of the discounted return. Logs keep the true rewards."""
     symmetry: bool = False
     """Also learn from each sample's left-right mirror image, if the robot has one."""
+    mirror_loss: NonNegative = 0.0
+    """With `symmetry`, the weight of a loss that draws the actor to its mirror image. Mirrored samples teach a
+    lopsided actor nothing, since it would never have taken their actions."""
     stagger_episodes: bool = True
     """First episodes start at random lengths, so that time-outs do not come all at once."""
 

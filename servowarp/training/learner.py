@@ -39,6 +39,7 @@ def runner_config(ppo: Ppo, critic: str = "critic") -> dict[str, Any]:
     network = {"class_name": "MLPModel", "activation": "elu", "obs_normalization": ppo.normalize_observations}
     distribution = {"class_name": "GaussianDistribution", "init_std": ppo.initial_std}
     symmetry = {"data_augmentation_func": mirror_batch, "use_data_augmentation": True}
+    symmetry |= {"use_mirror_loss": ppo.mirror_loss > 0, "mirror_loss_coeff": ppo.mirror_loss}
     return {
         "num_steps_per_env": ppo.rollout_steps,
         "obs_groups": {"actor": ["actor"], "critic": [critic]},

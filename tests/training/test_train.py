@@ -37,6 +37,7 @@ def test_the_recipe_holds_the_published_settings():
         **{"epochs": 5, "minibatches": 4, "learning_rate": 1e-3, "target_kl": 0.01, "gamma": 0.99, "gae_lambda": 0.95},
         **{"clip": 0.2, "entropy": 0.01, "value_weight": 1, "clip_value_loss": True, "max_gradient_norm": 1},
         **{"normalize_observations": True, "normalize_returns": False, "symmetry": False, "stagger_episodes": True},
+        "mirror_loss": 0,
     }
     rewards, commands, variation = recipe.env.rewards.model_dump(), recipe.env.commands, recipe.env.variation
     assert rewards.pop("action_rate") == ((0, -0.1), (12e3, -0.2), (18e3, -0.4), (24e3, -0.6), (30e3, -0.8), (36e3, -1))
