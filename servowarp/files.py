@@ -6,6 +6,7 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ def write_whole(path: Path, content: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(as_bytes(content))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -102,6 +103,21 @@ def write_whole(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def as_bytes(content: str | bytes) -> bytes:
+    """UTF-8. A byte of a file's name that is no UTF-8 becomes an escape, which JSON reads back as it was."""
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
+def free_name(path: Path) -> Path:
+    """The first of NAME-1, NAME-2 and so on that nothing has."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(1))
+    return next(each for each in numbered if not each.exists())
+
+
+def as_json(table: dict[str, Any]) -> str:
+    """Strict JSON: NaN is refused, since other readers reject it."""
+    return json.dumps(table, indent=1, allow_nan=False, ensure_ascii=False) + "\n"
+
+
 def write_json(path: Path, table: dict[str, Any]) -> None:
-    """Write strict JSON: NaN is refused, since other readers reject it."""
-    write_whole(path, json.dumps(table, indent=1, allow_nan=False, ensure_ascii=False) + "\n")
+    write_whole(path, as_json(table))

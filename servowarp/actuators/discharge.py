@@ -48,6 +48,7 @@ class DischargeArrays(Struct):
     charge: Doubles  # on either engine, since float32 would round a step's share away
     cut_off: Mask
     open_circuit: Reals
+    supply: Reals
     # Out:
     voltage: Reals
     enabled: Flags
@@ -71,9 +72,10 @@ def _discharge(first_world: int, on: DischargeArrays) -> None:
     resistance = on.resistance[world, 0]
     load = wp.where(resistance > type(on.dt)(0.0), current, torque)
     drop = law.voltage_drop(resistance, on.drop_gain[world, 0], load)
-    supply = law.supply_voltage(open_circuit, drop, on.min_voltage)
+    supply = law.supply_voltage(open_circuit, drop, on.min_voltage, on.supply[world, 0])
     cut_off = on.cut_off[world] or law.cuts_off(charge, supply, on.cutoff_voltage)
 
+    on.supply[world, 0] = supply
     on.charge[world] = charge
     on.cut_off[world] = cut_off
     for index in range(on.columns.shape[0]):
@@ -136,6 +138,7 @@ class Discharge:
             charge=self.charge,
             cut_off=self.cut_off,
             open_circuit=pipeline.open_circuit,
+            supply=np.zeros((host.worlds, 1)),
             voltage=readouts.voltage,
             enabled=enabled,
         )

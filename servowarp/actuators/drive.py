@@ -108,6 +108,7 @@ class Drive:
         readouts = vars(self._readouts).values()
         self._after_reset = [bind(_clear, shape, self._mask, self.enabled, *readouts, device=host.device)]
         self._before_reading: list[Callable[[], None]] = []
+        self._before_step: list[Callable[[], None]] = []
         shared = [self.pipeline.step]
         self.discharge: Discharge | None = None
         if plan.battery.capacity or plan.battery.cutoff_voltage:
@@ -126,7 +127,7 @@ class Drive:
         for group in plan.groups:
             self._allocate(group)
         own = [launch for group in plan.groups for launch in group.actuator.launches()]
-        self.step = in_turn([*self.random.at_step, *shared, *own])
+        self.step = in_turn([*self.random.at_step, *self._before_step, *shared, *own])
 
     def _allocate(self, group: Group) -> None:
         host, pipeline, addresses = self.host, self.pipeline, self.addresses[group.columns]
@@ -158,6 +159,8 @@ class Drive:
             )
         if not group.actuator.reports_torque:
             self._before_reading.append(bus.bind(_read_torque, host.data("qfrc_actuator"), self._readouts.torque))
+            if group.actuator.usual_voltage is not None:  # the battery sags by it, whether or not anyone reads it
+                self._before_step.append(self._before_reading[-1])
 
     @property
     def readouts(self) -> Readouts:

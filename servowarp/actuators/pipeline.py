@@ -74,6 +74,8 @@ class CommandPipeline:
         """In physics steps: what the history of targets has room for."""
         self.clipped_steps = wp.zeros(shape, dtype=wp.int32, device=device)
         """How often `ctrlrange` has clipped the target. An episode's first step clears it."""
+        self.bad_targets = wp.zeros(shape, dtype=wp.int32, device=device)
+        """1 where a target was NaN or infinite, and the last one was held. That step clears it too."""
         lowest, highest = np.array([joint.target_range for joint in joints]).T
         arrays = PipelineArrays.pack(
             host.real,
@@ -92,6 +94,7 @@ class CommandPipeline:
             delay_steps=self.delay_steps,
             lags=wp.zeros(shape, dtype=wp.int32, device=device),
             clipped_steps=self.clipped_steps,
+            bad_targets=self.bad_targets,
             history=wp.zeros((host.worlds, depth, len(joints)), dtype=host.real, device=device),
             open_circuit=self.open_circuit,
             drop_gain=self.drop_gain,

@@ -16,6 +16,7 @@ from servowarp.runtime.kernels import (
     Struct,
     clip,
     func,
+    is_finite,
     kernel_in,
     non_negative,
 )
@@ -66,6 +67,7 @@ class PipelineArrays(Struct):
     delay_steps: StepRanges
     lags: Ints
     clipped_steps: Ints
+    bad_targets: Ints
     steps_per_target: int  # a power of two: they are counted once for all of these
     history: Reals3D
     # Battery:
@@ -102,7 +104,9 @@ def _send_signals(on: PipelineArrays, world: int, joint: int, column: int, draw:
     on.velocity[world, column] = on.qvel[world, non_negative(on.dofs[column])]
 
     ring = non_negative(on.history.shape[1] - 1)  # the depth is a power of two
-    target = clip(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
+    given = on.targets[world, column]
+    held = on.history[world, (draw.step - 1) & ring, column]
+    target = wp.where(is_finite(wp.abs(given)), clip(given, on.lowest_target[column], on.highest_target[column]), held)
     on.history[world, draw.step & ring, column] = target
     ends = on.delay_steps[world, column]
     lag = wp.min(ends[0] + int(draw.fraction * float(ends[1] - ends[0] + 1)), ends[1])
@@ -115,11 +119,14 @@ def _send_signals(on: PipelineArrays, world: int, joint: int, column: int, draw:
 def _count_clipped(on: PipelineArrays, world: int, joint: int, column: int, steps: int) -> None:
     clipped = is_clipped(on.targets[world, column], on.lowest_target[column], on.highest_target[column])
     on.clipped_steps[world, column] = on.clipped_steps[world, column] + wp.where(clipped, steps, 0)
+    is_sound = is_finite(wp.abs(on.targets[world, column]))
+    on.bad_targets[world, column] = on.bad_targets[world, column] | wp.where(is_sound, 0, 1)
 
 
 @func
 def _supply(on: PipelineArrays, world: int, joint: int, column: int, drop: Real) -> None:
-    on.voltage[world, column] = battery.supply_voltage(on.open_circuit[world, column], drop, on.min_voltage)
+    last = on.voltage[world, column]
+    on.voltage[world, column] = battery.supply_voltage(on.open_circuit[world, column], drop, on.min_voltage, last)
 
 
 @func
@@ -156,6 +163,7 @@ def step_kernel(real: Any) -> wp.Kernel:
         else:
             for column in range(on.dofs.shape[0]):
                 on.clipped_steps[world, column] = 0
+                on.bad_targets[world, column] = 0
                 angle = _encoder(on, world, column)
                 for age in range(on.history.shape[1]):
                     on.history[world, age, column] = angle

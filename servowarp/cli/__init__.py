@@ -1,5 +1,6 @@
 """The command line: argument parsing and nothing else. Commands import what they need when they run."""
 
+import io
 import logging
 import sys
 
@@ -35,6 +36,8 @@ def _say_cautions_once(context: typer.Context) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a report's symbols
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except ServowarpError as error:

@@ -88,11 +88,9 @@ def _run(name: str, actuator: list[str] | None = None, out: Path | None = None, 
         result = getattr(probes, name)(actuator, progress=progress, **options)
     engine = next(iter(result.config["setups"].values()))["engine"]
     automatic, reason = choose_engine("auto")
-    print(
-        f"Engine: {engine}"
-        + (f" ({reason})" if engine == automatic and options.get("engine", "auto") == "auto" else "")
-    )
     publish(result, out)
+    is_chosen = engine == automatic and options.get("engine", "auto") == "auto"
+    print(f"Engine: {engine}" + f" ({reason})" * is_chosen)
     if video and video.is_file() and video.stat().st_mtime >= began:
         print(f"Wrote {video}")
 

@@ -88,10 +88,12 @@ def export(
 ) -> None:
     """Write a checkpoint's policy as ONNX, with its contract: observations in, joint offsets out."""
     from servowarp import training
+    from servowarp.reports.outputs import keeping_earlier
 
     if out.suffix.lower() != ".onnx":
         raise ServowarpError(f"{out}: --out names the file to write, and must end in .onnx")
-    training.export(checkpoint, out)
+    with keeping_earlier(out):
+        training.export(checkpoint, out)
     print(f"Wrote {out}")
 
 

@@ -23,8 +23,10 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     """Observations are the actor's. An ended world is reset within the same step.
 
     `info` has "final_obs" with its mask "_final_obs", and "diverged". Each other observation group has its own
-    keys, such as "critic" and "final_critic". With `arrays="numpy"` results are copies. With "torch" they are views
-    of the environment's memory, on its device, and hold until the next step.
+    keys, such as "critic" and "final_critic". "final_info" has the last of both kinds, as in Gymnasium's own.
+
+    With `arrays="numpy"` results are copies. With "torch" they are views of the environment's memory, on its device,
+    and hold until the next step.
     """
 
     def __init__(
@@ -69,6 +71,9 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             key = "final_obs" if name == "actor" else f"final_{name}"
             info[key], info[f"_{key}"] = self._give(values), terminated | truncated
         info["diverged"] = self._give(episodes.ending) == DIVERGED
+        info["final_info"], info["_final_info"] = {}, terminated | truncated
+        for key in (*(name for name in env.final_observations if name != "actor"), "diverged"):
+            info["final_info"] |= {key: info.get(f"final_{key}", info[key]), f"_{key}": info["_final_info"]}
         return info.pop("actor"), self._give(episodes.reward), terminated, truncated, info
 
     def render(self) -> tuple[np.ndarray] | None:

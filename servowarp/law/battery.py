@@ -3,6 +3,10 @@
 drop = resistance max(0, Σ duty current),  or  drop_gain Σ |torque|     V
 supply = max(open_circuit - drop, min_voltage)                          V
 
+A drop of over half the last supply would swing further at each step, since the load follows the supply. Then
+
+supply = max(open_circuit last / (last + drop), min_voltage)            V, which settles at the same value
+
 One with a capacity also runs down. What the servos give back does not charge it.
 
 drawn  = idle_current + max(0, Σ duty current)                          A, which is then what sags across `resistance`
@@ -30,8 +34,9 @@ def voltage_drop(resistance: Real, drop_gain: Real, load: Real) -> Real:
 
 
 @func
-def supply_voltage(open_circuit: Real, drop: Real, min_voltage: Real) -> Real:
-    return wp.max(open_circuit - drop, min_voltage)
+def supply_voltage(open_circuit: Real, drop: Real, min_voltage: Real, last: Real) -> Real:
+    is_steep = drop + drop > last and last > type(last)(0.0)
+    return wp.max(wp.where(is_steep, open_circuit * last / (last + drop), open_circuit - drop), min_voltage)
 
 
 @func

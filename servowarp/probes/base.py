@@ -13,7 +13,7 @@ from servowarp.progress import Progress, portion
 from servowarp.ranges import NonNegativeRanged, PositiveRanged, as_range
 from servowarp.settings import NonNegative, Positive, Settings
 from servowarp.sim.config import SimConfig
-from servowarp.sim.recorder import Readers, Trace, record
+from servowarp.sim.recorder import Readers, Trace, count_steps, record
 from servowarp.sim.sim import Sim
 from servowarp.sim.summary import summarise
 from servowarp.sim.trunk import Trunk
@@ -31,7 +31,13 @@ class Probe(Settings):
 
     def summary(self, setup: SimConfig) -> dict[str, Any]:
         """What it would run. It also checks the setup, before any long run."""
-        return summarise(setup)
+        sim = Sim(setup.replace(worlds=1, feet=None))
+        count_steps(self.recorded_seconds(), sim.control_dt, setup.worlds)
+        return summarise(sim)
+
+    def recorded_seconds(self) -> float:
+        """Of its main recording, so that too large a batch is refused before it is built."""
+        return getattr(self, "duration", 0.0)
 
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
         return {

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from servowarp.files import write_whole
 from servowarp.reports.metrics import DEGREES, cell, floats
 from servowarp.reports.page import Block, Note, Table, write_report
 from servowarp.reports.plots import plot
@@ -12,8 +11,6 @@ from servowarp.results import Result
 def publish_export(result: Result, out: Path) -> None:
     """Print the MJCF and its errors, and write `actuator.xml`, `result.json` and `report.html` into `out`."""
     found, config = result.results, result.config
-    write_whole(out / "actuator.xml", found["mjcf"])
-    print(found["mjcf"])
     errors = ("unfitted_mae_rad", "fit_mae_rad", "mae_rad")
     candidates = [
         [kind + " (exported)" * (kind == found["native"]), *(cell(tried, name, DEGREES, 2) for name in errors)]
@@ -50,8 +47,8 @@ def publish_export(result: Result, out: Path) -> None:
             axes.set(title=f"{run['motion']}, {run['load_nm']:.3g} N·m")
         grid[2].legend()
         grid[-2].set(xlabel="s")
-    write_report("servowarp export", page, result, out)
-    print(f"Wrote {out / 'actuator.xml'}\n{fitting_in}")
+    write_report("servowarp export", page, result, out, {"actuator.xml": found["mjcf"]})
+    print(f"{found['mjcf']}\nWrote {out / 'actuator.xml'}\n{fitting_in}")
 
 
 def _on_a_clash(name: str) -> str:

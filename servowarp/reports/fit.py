@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from servowarp.files import write_json
+from servowarp.files import as_json
 from servowarp.reports.fit_residuals import residual_blocks
 from servowarp.reports.fit_terms import term_tables
 from servowarp.reports.page import Block, Heading, Note, Table, write_report
@@ -30,8 +30,8 @@ _MOST_WARNINGS = 10
 
 def publish_fit(result: Result, out: Path) -> None:
     """Write `params.json`, `result.json` and `report.html`, and print the summary."""
-    write_json(out / "params.json", result.results["params"])
-    write_report(f"Servo fit: {result.config['servo']}", report(result), result, out)
+    files = {"params.json": as_json(result.results["params"])}
+    write_report(f"Servo fit: {result.config['servo']}", report(result), result, out, files)
     print(f"Wrote {out / 'params.json'}: model {result.results['params']['model']}" + _terms(result.results))
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from servowarp.files import write_whole
+from servowarp.reports.outputs import write_outputs
 from servowarp.results import Result
 
 
@@ -95,9 +95,11 @@ def render(title: str, blocks: Sequence[Block], result: Result) -> str:
     )
 
 
-def write_report(title: str, blocks: Sequence[Block], result: Result, out: Path) -> None:
-    """Print the tables, and write `result.json` and `report.html` into `out`."""
-    result.save(out / "result.json")
-    write_whole(out / "report.html", render(title, blocks, result))
+def write_report(
+    title: str, blocks: Sequence[Block], result: Result, out: Path, files: Mapping[str, str] | None = None
+) -> None:
+    """Write `result.json`, `report.html` and any other `files` into `out`, and print the tables."""
+    own = {"result.json": result._as_json(), "report.html": render(title, blocks, result)}
+    write_outputs(out, {**(files or {}), **own}, result)
     show(blocks)  # last, since whatever reads the output may have stopped
     print(f"Wrote {out / 'result.json'} and {out / 'report.html'}")

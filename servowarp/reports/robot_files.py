@@ -8,7 +8,7 @@ import tomli_w
 
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.registry import actuator_class
-from servowarp.files import write_json, write_whole
+from servowarp.files import as_json, free_name
 from servowarp.reports.robot_logs import degrees
 from servowarp.results import Result
 from servowarp.settings import Settings
@@ -21,8 +21,9 @@ _OF_THE_RUN = {"worlds", "engine", "seed", "randomize", "max_contacts", "graph",
 _ALWAYS_WRITTEN = {"robot", "type"}
 
 
-def write_robot_files(result: Result, out: Path) -> list[Path]:
-    results, written = result.results, [out / CONFIG]
+def robot_files(result: Result) -> dict[str, str]:
+    """Each one's text, by its path in the fit's folder."""
+    results, files = result.results, {}
     setup, errors = results["setup"], {key: results["robot"][key] for key in ("train_mae_rad", "holdout_mae_rad")}
     groups = []
     for number, group in enumerate(setup["actuator"], start=1):
@@ -30,25 +31,29 @@ def write_robot_files(result: Result, out: Path) -> list[Path]:
         if isinstance(group.get("servo"), dict):
             # Numbered, since two joints' names may be one file's name on some systems.
             name = f"servos/{number}_{re.sub(r'[^A-Za-z0-9]+', '_', group['joints'][0]):.60}.json"
-            write_json(out / name, group["servo"] | {"fit": results["about"] | errors})
+            files[name] = as_json(group["servo"] | {"fit": results["about"] | errors})
             group["servo"] = name
         groups.append(group)
     table = _in_use({key: value for key, value in setup.items() if key not in {"actuator", *_OF_THE_RUN}}, SimConfig)
     if "battery" in table:
         table["battery"] = _in_use(table["battery"], Battery)
     table["actuator"] = groups
-    write_whole(out / CONFIG, f"# Fitted by servowarp. {_error_of(results['robot'], results)}\n{tomli_w.dumps(table)}")
+    files[CONFIG] = f"# Fitted by servowarp. {_error_of(results['robot'], results)}\n{tomli_w.dumps(table)}"
     if mjcf := results["native"]["mjcf"]:
         comment = (
             f"{_OURS} {_error_of(results['native'], results)}\n"
             "     Each fitted joint's ctrl is its target, times any gear that its position actuator had.\n"
             "     MuJoCo starts a delayed actuator with controls of 0, so a joint that starts elsewhere twitches. -->\n"
         )
-        write_whole(out / NATIVE, comment + mjcf)
-        written.append(out / NATIVE)
-    elif (out / NATIVE).is_file() and (out / NATIVE).read_bytes().startswith(_OURS.encode()):
-        (out / NATIVE).replace(out / f"earlier_{NATIVE}")  # it must not pass for this fit's
-    return written
+        files[NATIVE] = comment + mjcf
+    return files
+
+
+def set_native_aside(out: Path) -> None:
+    """An earlier fit's must not pass for that of a fit which has none."""
+    if (out / NATIVE).is_file() and (out / NATIVE).read_bytes().startswith(_OURS.encode()):
+        aside = out / f"earlier_{NATIVE}"
+        (out / NATIVE).replace(free_name(aside) if aside.exists() else aside)
 
 
 def _in_use(table: dict[str, Any], config: type[Settings]) -> dict[str, Any]:

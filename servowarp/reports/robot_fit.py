@@ -9,7 +9,7 @@ from servowarp.reports.fit_terms import term_tables
 from servowarp.reports.metrics import DEGREES, floats
 from servowarp.reports.page import Block, Heading, Note, Table, write_report
 from servowarp.reports.plots import colour, plot
-from servowarp.reports.robot_files import write_robot_files
+from servowarp.reports.robot_files import CONFIG, NATIVE, robot_files, set_native_aside
 from servowarp.reports.robot_logs import BASELINES, degrees, missing_baselines, obstacle_notes, reading_blocks, verdict
 from servowarp.results import Result
 
@@ -28,9 +28,11 @@ _VERDICTS = {
 
 def publish_robot_fit(result: Result, out: Path) -> None:
     """Write `robot.toml`, `native.xml`, `result.json` and `report.html`, and print the summary."""
-    written = write_robot_files(result, out)
-    write_report(f"Robot fit: {Path(result.config['robot']).name}", report(result.results), result, out)
-    print(f"Wrote {' and '.join(map(str, written))}")
+    files = robot_files(result)
+    if NATIVE not in files:
+        set_native_aside(out)
+    write_report(f"Robot fit: {Path(result.config['robot']).name}", report(result.results), result, out, files)
+    print(f"Wrote {' and '.join(str(out / name) for name in (CONFIG, NATIVE) if name in files)}")
 
 
 def report(results: Results) -> list[Block]:

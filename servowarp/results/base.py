@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from servowarp.errors import ServowarpError, suggest
-from servowarp.files import naming, read_table, write_json
+from servowarp.files import as_json, naming, read_table, write_whole
 
 FORMAT = 1
 _CLASSES: dict[str, type["Result"]] = {}  # by experiment
@@ -49,7 +49,10 @@ class Result:
         return vars(self) == vars(other) if isinstance(other, Result) else NotImplemented
 
     def save(self, path: Path | str) -> None:
-        write_json(Path(path), {"format": FORMAT, **vars(self)})
+        write_whole(Path(path), self._as_json())
+
+    def _as_json(self) -> str:
+        return as_json({"format": FORMAT, **vars(self)})
 
     @classmethod
     def load(cls, path: Path | str) -> Self:

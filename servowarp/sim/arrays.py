@@ -33,11 +33,16 @@ def on_gpu(values: Any) -> bool:
     return bool(values.device.is_cuda if isinstance(values, wp.array) else getattr(values, "is_cuda", False))
 
 
+def _widened(tensor: Any) -> Any:
+    """NumPy has no bfloat16."""
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
 def to_numpy(values: Any, what: str) -> np.ndarray:
     if isinstance(values, wp.array):
         return values.numpy()
     if hasattr(values, "detach"):  # torch, without importing it
-        return values.detach().cpu().numpy()
+        return _widened(values).detach().cpu().numpy()
     try:
         return np.asarray(values)
     except ValueError:
@@ -69,7 +74,7 @@ def load(destination: wp.array, values: Any, what: str) -> None:
     worlds, width = destination.shape
     stays = on_gpu(values) if destination.device.is_cuda else destination.device.is_capturing
     if stays and tuple(values.shape) == (worlds, width):
-        source = values if isinstance(values, wp.array) else wp.from_torch(values.detach())
+        source = values if isinstance(values, wp.array) else wp.from_torch(_widened(values).detach())
         if source.dtype == destination.dtype:
             wp.copy(destination, source)
         else:
@@ -101,6 +106,8 @@ def load_mask(mask: wp.array, worlds: Any) -> None:
     if chosen.dtype != bool:
         if chosen.size and (chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= count):
             raise ServowarpError(f"world indices must be whole numbers from 0 to {count - 1}")
+        if chosen.shape == (count,) and chosen.max() <= 1 and len(set(chosen.tolist())) < count:
+            raise ServowarpError("these 0s and 1s could be indices or a mask; for a mask, give booleans")
         chosen = np.isin(np.arange(count), chosen)
     if chosen.shape != (count,):
         raise ServowarpError(f"a mask of worlds must have shape ({count},), got {chosen.shape}")

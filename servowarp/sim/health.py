@@ -1,10 +1,12 @@
 """Worlds whose results cannot be trusted."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 import warp as wp
 
+from servowarp.actuators.drive import Drive
 from servowarp.runtime.kernels import Ints1D, Reals, kernel, non_negative
 
 DIVERGED, OVERFLOWED, BAD_TARGET = 1, 2, 4
@@ -20,7 +22,7 @@ class Health:
     overflowed: np.ndarray
     """Contacts or constraints were dropped for lack of room."""
     bad_target: np.ndarray
-    """A NaN or infinite target came from GPU memory, and the previous one was kept."""
+    """A NaN or infinite target came in an array that is not checked on the host, and the previous one was kept."""
 
     @classmethod
     def from_status(cls, status: np.ndarray) -> "Health":
@@ -37,6 +39,26 @@ class Health:
             (self.bad_target.sum(), "got a NaN target"),
         )
         return "; ".join(f"{n} of {len(self.ok)} worlds {what}" for n, what in counts if n) or "all worlds are sound"
+
+
+def target_health(drive: Drive) -> Health:
+    """Where the physics is another's to watch: only `bad_target` is ever set."""
+    has_begun = drive.random.counters.step.numpy() > 0
+    return Health.from_status(BAD_TARGET * (has_begun & drive.pipeline.bad_targets.numpy().any(axis=1)))
+
+
+class TargetWatch:
+    """Calling it logs the first bad target. On a GPU it does nothing, since a look would stall."""
+
+    def __init__(self, drive: Drive) -> None:
+        self._drive, self._is_on = drive, drive.host.device.is_cpu
+        self._flags = drive.pipeline.bad_targets.numpy()  # live, on a CPU
+
+    def __call__(self) -> None:
+        if self._is_on and np.count_nonzero(self._flags):
+            self._is_on = False
+            said = "%s, and held the last one. See health(); this is said only once."
+            logging.getLogger("servowarp").warning(said, target_health(self._drive))
 
 
 @kernel

@@ -7,7 +7,8 @@ import math
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import mujoco
 import numpy as np
@@ -23,6 +24,7 @@ from servowarp.errors import ServowarpError
 from servowarp.sim import arrays
 from servowarp.sim.config import SimConfig
 from servowarp.sim.engines.plain_snapshot import PlainSnapshots
+from servowarp.sim.health import Health, TargetWatch, target_health
 from servowarp.sim.parameters import HasParameters
 from servowarp.sim.solver import doubts
 from servowarp.sim.target_ranges import show_target_ranges
@@ -116,10 +118,12 @@ class Servos(HasParameters):
         self.targets.assign(qpos[:, at["qpos"]] + np.where(at["backlash"] >= 0, qpos[:, at["backlash"]], 0))
         self._mask = wp.zeros(host.worlds, dtype=wp.bool, device=host.device)
         self._watch_condition = ConditionWatch(self.drive)
+        self._watch_targets, self._timestep = TargetWatch(self.drive), host.model.opt.timestep
         self.reset()
 
     def step(self, targets: Any = None) -> None:
         """Write `ctrl` and friction for the next physics step. None keeps the last targets."""
+        self._check_timestep(self._host.model.opt.timestep)
         if isinstance(targets, wp.array) and (targets.shape, targets.dtype) == (self.targets.shape, self.targets.dtype):
             wp.copy(self.targets, targets)
         elif targets is not None:
@@ -128,6 +132,18 @@ class Servos(HasParameters):
         self.drive.step()
         if not self._host.device.is_capturing:
             self._watch_condition()
+            self._watch_targets()
+
+    def _check_timestep(self, timestep: float) -> None:
+        if not math.isclose(timestep, self._timestep, rel_tol=1e-6):
+            raise ServowarpError(
+                f"the timestep is {timestep:g} s, and the servos were attached at {self._timestep:g} s, which their "
+                "delays, speeds and friction depend on; set it before sw.prepare"
+            )
+
+    def health(self) -> Health:
+        """Which worlds got a NaN target in this episode. Divergence and overflow are your loop's to watch."""
+        return target_health(self.drive)
 
     def reset(self, worlds: Any = None) -> None:
         """Begin a new episode in all worlds, or in those given as a boolean mask or as indices."""
@@ -152,8 +168,22 @@ class Servos(HasParameters):
 
 class _PlainServos(Servos):
     _carries = ("drive", "_last_time")
+    _newest: ClassVar[WeakValueDictionary[tuple[int, str], "_PlainServos"]] = WeakValueDictionary()
+    """By the model's id, which no other model can have while these servos hold it, and the prefix."""
+
+    def __init__(self, plan: groups.Plan, host: Any, seed: int, prefix: str) -> None:
+        super().__init__(plan, host, seed, prefix)
+        self._is_superseded = False
+        if (earlier := self._newest.get((id(host.model), prefix))) and earlier._host.state is not host.state:
+            earlier._is_superseded = True
+        self._newest[id(host.model), prefix] = self
 
     def step(self, targets: Any = None) -> None:
+        if self._is_superseded:
+            raise ServowarpError(
+                "this model has since been attached with another MjData, whose servos overwrite its friction; "
+                "give each MjData a model of its own, as copy.copy(model) does"
+            )
         now = self._host.state.time
         if now < self._last_time:  # mj_resetData, or the viewer's reset button
             self.reset()
@@ -175,6 +205,16 @@ class _WarpServos(Servos):
     def set_parameters(self, worlds: Any = None, joints: str | Sequence[str] | None = None, **values: Any) -> None:
         self._expand_fields()
         super().set_parameters(worlds, joints, **values)
+
+    def reset(self, worlds: Any = None) -> None:
+        if worlds is None and not self._host.device.is_capturing:
+            self._check_warp_timestep()
+        super().reset(worlds)
+
+    def _check_warp_timestep(self) -> None:
+        timesteps = self._host.warp_model.opt.timestep.numpy()
+        self._check_timestep(float(timesteps.min()))
+        self._check_timestep(float(timesteps.max()))
 
     def _restore_physics(self, snapshot: Any) -> None:
         self._host.restore(snapshot, may_replace=not self._was_captured)
@@ -198,6 +238,8 @@ class _WarpServos(Servos):
                 f"the Warp model's {replaced[0]} was replaced after attaching, so the servos no longer reach it; "
                 "replace it before attaching, or write it in place"
             )
+        if self._host.device.is_cpu and not self._host.device.is_capturing:  # on a GPU a look would stall
+            self._check_warp_timestep()
         super().step(targets)
 
 

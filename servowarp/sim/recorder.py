@@ -42,17 +42,23 @@ class Trace:
         return {"worlds": int(self.valid.sum()), **self.trouble}
 
 
+def count_steps(duration: float, control_dt: float, worlds: int) -> int:
+    """Of a recording, which must be within the limit."""
+    steps = max(1, round(duration / control_dt))
+    if steps * worlds > MAX_SAMPLES:
+        raise ServowarpError(
+            f"{worlds} worlds for {steps} steps is past a probe's limit of {MAX_SAMPLES:,} samples; "
+            "use fewer worlds or a shorter duration"
+        )
+    return steps
+
+
 class Recorder:
     """Collects a `Trace` from a loop that the caller steps: loop over `steps()`, and `sample` after each one."""
 
     def __init__(self, sim: Sim, duration: float, readers: Readers, progress: Progress) -> None:
         self._dt, self._readers, self._progress = sim.control_dt, readers, progress
-        self._count = max(1, round(duration / sim.control_dt))
-        if self._count * sim.worlds > MAX_SAMPLES:
-            raise ServowarpError(
-                f"{sim.worlds} worlds for {self._count} steps is past a probe's limit of {MAX_SAMPLES:,} samples; "
-                "use fewer worlds or a shorter duration"
-            )
+        self._count = count_steps(duration, sim.control_dt, sim.worlds)
         self._samples: dict[str, list[np.ndarray]] = {name: [] for name in readers}
         self._upright: list[np.ndarray] = []
         self._take = Take(sim)

@@ -222,12 +222,14 @@ class Sim(HasParameters):
 
     def set_torque(self, enabled: Any) -> None:
         """Switch motors on or off until the next reset: one boolean, one per joint, or (worlds, joints)."""
-        shape, flags = self.drive.enabled.shape, arrays.to_numpy(enabled, "enabled").astype(bool)
+        shape, flags = self.drive.enabled.shape, arrays.to_numpy(enabled, "enabled")
+        if flags.dtype.kind not in "biuf" or not np.isfinite(flags).all():
+            raise ServowarpError(f"enabled must be True or False, got {enabled!r:.60}")
         if flags.shape not in ((), shape[1:], (shape[0], 1), shape):
             raise ServowarpError(
                 f"enabled must be one boolean, or have shape {shape[1:]} or {shape}, got {flags.shape}"
             )
-        flags = np.broadcast_to(flags, shape)
+        flags = np.broadcast_to(flags.astype(bool), shape)
         for group in self.drive.plan.groups:
             if group.config is None and not flags[:, group.columns].all():
                 raise ServowarpError("a joint that keeps the XML's actuator cannot be switched off; put it in a group")

@@ -1,7 +1,7 @@
 """Saving and restoring all that a run's future depends on."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import mujoco
 import warp as wp
@@ -55,6 +55,12 @@ class HasState:
         self._restore_physics(state._physics)
         for cell, value in zip(cells, state._values, strict=True):
             cell.write(value)
+
+    def __reduce__(self) -> NoReturn:
+        raise ServowarpError(
+            f"a {type(self).__name__.strip('_')} holds live memory, and cannot be pickled or copied; "
+            "build another from its config, and move get_state() into it"
+        )
 
     def _restore_physics(self, snapshot: Any) -> None:
         self.drive.host.restore(snapshot)  # type: ignore[attr-defined]

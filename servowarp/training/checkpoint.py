@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -35,6 +36,9 @@ class Checkpoint:
             if not path.is_file():
                 raise ServowarpError("no such checkpoint; give the folder of a run of `servowarp train`")
             try:
+                with zipfile.ZipFile(path) as archive:
+                    if archive.testzip():  # torch reads no checksum
+                        raise zipfile.BadZipFile
                 with warnings.catch_warnings(action="ignore"):
                     record = torch.load(path, map_location="cpu", weights_only=True)
             except Exception:  # torch raises whatever its zip and pickle readers do

@@ -88,6 +88,11 @@ class Learner:
     def follow_curriculum(self) -> None:
         self.runner.alg.entropy_coef = value_at(self._entropy, self.env.steps * self.env.config.curriculum_pace)
 
+    def is_finite(self) -> bool:
+        """Of every weight and statistic of both networks."""
+        networks = self.runner.alg.actor, self.runner.alg.critic
+        return all(values.isfinite().all() for network in networks for values in network.state_dict().values())
+
     def state(self) -> dict[str, Any]:
         """Networks, normalisers, optimiser, curriculum, and the counters behind all random draws."""
         return {

@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 
 from servowarp.errors import ServowarpError
@@ -32,12 +33,18 @@ def train(config: TrainConfig, out: str | Path, *, resume: bool = False, report:
     With `resume`, a run that is there goes on up to `config.iterations`, and one that is not there begins.
     """
     out, config = Path(out), config.resolved()
-    earlier = _earlier_run(config, out, resume)
     make_folder(out)
-    with _torch_settings(config):
-        trainer = _Trainer(config, out, earlier, report)
+    with _alone_in(out), _torch_settings(config):
+        trainer = _Trainer(config, out, _earlier_run(config, out, resume), report)
         with contextlib.closing(trainer.log):
             return trainer.finish()
+
+
+def _alone_in(out: Path) -> contextlib.AbstractContextManager[Any]:
+    try:
+        return filelock.FileLock(out / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise ServowarpError(f"{out}: another training is writing there; stop it, or choose another --out") from None
 
 
 def _earlier_run(config: TrainConfig, out: Path, resume: bool) -> Checkpoint | None:
@@ -89,10 +96,22 @@ class _Trainer:
     def finish(self) -> Checkpoint:
         runner = self._learner.runner
         runner.iteration_callbacks.append(self._after_iteration)
-        runner.learn(self._config.iterations - self._done, self._config.ppo.stagger_episodes)
+        try:
+            runner.learn(self._config.iterations - self._done, self._config.ppo.stagger_episodes)
+        except (RuntimeError, ValueError):  # whatever first meets the NaN raises its own kind
+            self._refuse_divergence()
+            raise
         return self._saved
 
+    def _refuse_divergence(self) -> None:
+        if not self._learner.is_finite():
+            raise ServowarpError(
+                f"the training diverged in iteration {self._done + 1}; {self._out / CHECKPOINT} is of iteration "
+                f"{self._saved.iterations}. Begin again with a lower ppo.learning_rate, or smaller reward weights"
+            ) from None
+
     def _after_iteration(self, runner: Any, index: int, losses: dict[str, float], statistics: dict[str, float]) -> None:
+        self._refuse_divergence()
         scalars = {f"Loss/{name}": value for name, value in losses.items()} | statistics
         scalars["Performance/wall_seconds"], scalars["Performance/cpu_seconds"] = self._seconds()
         row = self.log.write(self._done, scalars)

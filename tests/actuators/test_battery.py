@@ -166,3 +166,12 @@ def test_held_at_a_voltage_it_keeps_only_its_sag():
 def test_contradictions_are_refused(settings, message):
     with pytest.raises(sw.ServowarpError, match=message):
         sw.Battery(**settings)
+
+
+@pytest.mark.parametrize("capacity", [None, 9])
+@pytest.mark.parametrize("stiffness", [0.1, 1.06, 30])
+def test_a_steep_sag_settles_where_supply_and_load_agree(tmp_path, stiffness, capacity):
+    """A stalled servo's torque is proportional to the supply, so V = 7.4 - stiffness V."""
+    drop_gain = stiffness * R / (KT * MAX_PWM)
+    sim = stalled(tmp_path, battery=sw.Battery(voltage=7.4, drop_gain=drop_gain, capacity=capacity))
+    np.testing.assert_allclose(run(sim, [99.0] * 40, "voltage")[-5:], 7.4 / (1 + stiffness), rtol=1e-3)

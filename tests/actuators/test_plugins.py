@@ -9,7 +9,7 @@ import warp as wp
 import servowarp as sw
 from servowarp.actuators import Actuator, ActuatorConfig, Mask, Reals, Slots, kernel, registry
 from servowarp.actuators.builtin.pd import PDActuator
-from tests.robots import ENGINES, make, pendulum, trajectory
+from tests.robots import ENGINES, chain, make, pendulum, trajectory
 
 
 @kernel
@@ -118,3 +118,20 @@ def test_a_subclass_that_overrides_step_is_not_bypassed():
 
     make(actuator=CountingPD(), graph=False).step(np.zeros(14))
     assert len(calls) == 4
+
+
+class PoweredIntegral(Integral):
+    def build(self, joints, battery):
+        actuator = Integrator(self.gain)
+        actuator.usual_voltage = 7.4
+        return actuator
+
+
+def test_the_battery_sags_by_a_plugins_torque_whether_or_not_it_is_read(tmp_path):
+    groups = [PoweredIntegral(joints=["shoulder"]), sw.Bam(servo="xl330", joints=["elbow", "wrist"])]
+    watched, unwatched = (make(chain(tmp_path), groups, battery=sw.Battery(drop_gain=1)) for _ in range(2))
+    for _ in range(10):
+        for sim in (watched, unwatched):
+            sim.step([0.5, 0.5, 0.5])
+        assert watched.readouts.torque.numpy()[0, 0] > 0
+    np.testing.assert_array_equal(watched.qpos.numpy(), unwatched.qpos.numpy())

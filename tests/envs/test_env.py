@@ -54,6 +54,8 @@ def test_a_time_out_is_not_a_fall_and_both_return_their_last_observation():
     assert info["_final_obs"].all() and not more["_final_obs"].any()
     np.testing.assert_array_equal(info["final_obs"], going_on)
     np.testing.assert_array_equal(info["final_critic"], more["critic"])
+    np.testing.assert_array_equal(info["final_info"]["critic"], more["critic"])
+    assert info["_final_info"].all() and info["final_info"]["_critic"].all() and not more["_final_info"].any()
     assert not observations[:, 34:48].any() and not info["critic"][:, 6:34].any()
     assert short.env.episodes.take().endings == {"time_out": 3, "diverged": 0, "fell": 1}
 

@@ -137,3 +137,37 @@ def test_a_servo_recovers_from_a_bad_angle_at_its_first_step(tmp_path, bad):
         mujoco.mj_step(model, data)
         servos.step([0.3])
     assert data.qpos[0] == pytest.approx(0.3, abs=0.02)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_a_bad_target_in_a_warp_array_is_held_and_flagged(tmp_path, caplog, bad):
+    sound, _ = plain_run(chain(tmp_path), [0.3, -0.4, 0.5], 40)
+    data, servos = plain_run(chain(tmp_path), [0.3, -0.4, 0.5], 20)
+    for _ in range(20):
+        servos.step(wp.array([[0.3, bad, 0.5]], dtype=wp.float64, device="cpu"))
+        mujoco.mj_step(data.model, data)
+    np.testing.assert_array_equal(data.qpos, sound.qpos)
+    assert servos.health().bad_target.all() and caplog.text.count("held the last one") == 1
+    servos.reset()
+    assert servos.health().ok.all()
+
+
+def test_a_timestep_that_changes_after_attaching_is_refused(tmp_path):
+    data, servos = plain_run(chain(tmp_path), [0, 0, 0], 1)
+    data.model.opt.timestep = 0.002
+    with pytest.raises(sw.ServowarpError, match=r"attached at 0\.005 s"):
+        servos.step()
+    plan, model = prepared(chain(tmp_path))
+    m = mjw.put_model(model)
+    servos = sw.attach_warp(plan, model, m, mjw.make_data(model))
+    m.opt.timestep.fill_(0.002)
+    with pytest.raises(sw.ServowarpError, match=r"attached at 0\.005 s"):
+        servos.reset()
+
+
+def test_two_datas_cannot_share_a_models_friction(tmp_path):
+    plan, model = prepared(chain(tmp_path))
+    first, second = (sw.attach(plan, model, mujoco.MjData(model)) for _ in range(2))
+    second.step()
+    with pytest.raises(sw.ServowarpError, match="a model of its own"):
+        first.step()

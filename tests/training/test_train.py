@@ -182,3 +182,34 @@ def test_export_writes_the_same_policy_again(run, servowarp, tmp_path):
 def test_a_mistake_ends_with_status_2(servowarp, arguments, message):
     status, _, errors = servowarp(*arguments)
     assert status == 2 and message in errors
+
+
+def test_a_second_training_in_one_folder_is_refused(tmp_path):
+    def begin_another(*_):
+        with pytest.raises(sw.ServowarpError, match="another training is writing there"):
+            train(tiny(), tmp_path, resume=True)
+        tried.append(True)
+
+    tried = []
+    assert train(tiny(iterations=1), tmp_path, report=begin_another).iterations == 1 and tried
+
+
+def test_a_training_that_diverges_says_so_and_keeps_its_checkpoint(tmp_path):
+    with pytest.raises(sw.ServowarpError, match="diverged in iteration"):
+        train(tiny(ppo={"learning_rate": 1e30, "target_kl": 0}), tmp_path)
+    assert np.isfinite(weights(Checkpoint.load(tmp_path))).all()
+
+
+def test_a_checkpoint_with_one_wrong_byte_is_refused(run, tmp_path):
+    content = bytearray((run / "checkpoint.pt").read_bytes())
+    weight = max(Checkpoint.load(run).learner["ppo"]["actor_state_dict"].values(), key=torch.numel)
+    content[content.index(weight.numpy().tobytes())] ^= 1
+    (tmp_path / "checkpoint.pt").write_bytes(content)
+    with pytest.raises(sw.ServowarpError, match="damaged"):
+        Checkpoint.load(tmp_path)
+
+
+def test_export_keeps_a_file_that_it_would_change(run, servowarp, tmp_path):
+    (tmp_path / "policy.onnx").write_text("mine")
+    assert [servowarp("export", run)[0] for _ in range(2)] == [0, 0]
+    assert [path.read_text() for path in tmp_path.glob("policy-earlier*")] == ["mine"]

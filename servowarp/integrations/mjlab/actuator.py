@@ -15,6 +15,7 @@ from servowarp.actuators.mjcf.backlash import is_play
 from servowarp.actuators.mjcf.joints import motor_of
 from servowarp.errors import ServowarpError
 from servowarp.integrations.mjlab.entity_drive import EntityDrive, Member
+from servowarp.sim.health import Health, target_health
 
 Worlds = torch.Tensor | slice
 
@@ -81,6 +82,10 @@ class ServoActuator(Actuator):
     def condition(self) -> Condition:
         """Temperatures, charge, and what has shut down, tripped or cut off. Its joints are those of `readouts`."""
         return read_condition(self.shared.drive)
+
+    def health(self) -> Health:
+        """Which worlds got a NaN target in this episode, and held the last one."""
+        return target_health(self.shared.drive)
 
     def set_lags(self, lags: torch.Tensor, env_ids: Worlds | None = None) -> None:
         """As in mjlab, the lags last until they are next drawn."""

@@ -19,6 +19,7 @@ from servowarp.errors import ServowarpError
 from servowarp.integrations.mjlab import ports
 from servowarp.integrations.mjlab.held_lag import HeldLag
 from servowarp.integrations.mjlab.host import MjlabHost
+from servowarp.sim.health import TargetWatch
 from servowarp.sim.own_loop import check_options
 
 log = logging.getLogger("servowarp")
@@ -117,7 +118,7 @@ class EntityDrive:
         self._joint_ids = sorted(joint for member in self._members for joint in member.joint_ids)
         self._copy_targets: Callable[[], Any] | None = None
         self._mask = wp.ones(host.worlds, dtype=wp.bool, device=host.device)
-        self._next_call_is_idle = False
+        self._next_call_is_idle, self._watch_targets = False, TargetWatch(drive)
         self._owned: dict[str, list[int]] = {}
         for group in groups:
             for name in group.written_fields:
@@ -130,6 +131,7 @@ class EntityDrive:
 
     def reset(self, env_ids: torch.Tensor | slice) -> None:
         self._check_fields()
+        self._watch_targets()  # here, and not at each step, where it would cost a tenth of our time
         mask = wp.to_torch(self._mask)
         mask.fill_(False)
         mask[env_ids] = True

@@ -41,6 +41,9 @@ class Ablation(Probe):
     home: Home = Home()
     step: Step = Step()
 
+    def recorded_seconds(self) -> float:
+        return max(self.home.duration, self.step.duration)
+
     def run(self, setups: Mapping[str, SimConfig], progress: Progress) -> dict[str, Any]:
         pd, bam, others = _the_two_sides(setups)
         variants: dict[str, tuple[str | None, SimConfig]] = {"pd": (None, pd), "bam": (None, bam)}

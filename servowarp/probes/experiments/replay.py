@@ -62,8 +62,11 @@ class Replay(Probe, ColumnOptions, Obstacles):
         first, sources = next(iter(setups.values())), self._sources()
         scene, episodes = Scene.of(first), self._read(first)
         logs, obstacles = episodes.logs, Obstacles(contacts=self.contacts, limits=self.limits)
-        if sum(log.position.size for log in logs) * first.worlds > MAX_VALUES:
-            raise ServowarpError(f"these logs are too long for {first.worlds} worlds; use fewer")
+        if (values := sum(log.position.size for log in logs) * first.worlds) > MAX_VALUES:
+            raise ServowarpError(
+                f"these logs are too long for {first.worlds} worlds: samples × joints × worlds is {values:,}, "
+                f"past the limit of {MAX_VALUES:,}; use fewer"
+            )
         described = episodes.describe(scene.model)
         described["remarks"] += remarks_on_gains(logs, setups)
         if len(sources) == 1 and sources[0].is_file():

@@ -1,24 +1,29 @@
 """C MuJoCo on all cores, through `mujoco.batch`. Warp works on its memory without a copy."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import ctypes
+import os
+from collections.abc import Callable
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
+from weakref import WeakSet
 
 import mujoco
 import mujoco.batch
 import numpy as np
 import warp as wp
 
+from servowarp.errors import ServowarpError
 from servowarp.runtime.graphs import GraphReplay, can_capture
 from servowarp.runtime.threads import cores
 from servowarp.sim.arrays import share
+from servowarp.sim.engines.quiet import QUIET
 from servowarp.sim.health import DIVERGED, OVERFLOWED
 
 _WORLDS_PER_THREAD = 256  # for our kernels: fewer are done before a thread has woken
 _WARNING = mujoco.mjtWarning
 _OVERFLOWS = [int(_WARNING.mjWARN_CONTACTFULL), int(_WARNING.mjWARN_CNSTRFULL)]
 _BLOW_UPS = [int(getattr(_WARNING, f"mjWARN_BAD{what}")) for what in ("QPOS", "QVEL", "QACC", "CTRL")]
+_THREADED: WeakSet["MujocoEngine"] = WeakSet()
 
 
 class MujocoEngine:
@@ -26,7 +31,9 @@ class MujocoEngine:
 
     def __init__(self, model: mujoco.MjModel, worlds: int, threads: int | None, graph: bool) -> None:
         self.model, self.worlds, self.device = model, worlds, wp.get_device("cpu")
-        self.batch = mujoco.batch.Batch(model, worlds, threads or cores())
+        self.batch: Any = mujoco.batch.Batch(model, worlds, threads or cores())
+        if (threads or cores()) > 1:
+            _THREADED.add(self)
         self.threads = max(1, min(threads or cores(), worlds // _WORLDS_PER_THREAD))
         self._capture = graph and self.threads == 1 and can_capture(self.device)
         self._errors = np.zeros(worlds, dtype=np.int32)
@@ -51,7 +58,7 @@ class MujocoEngine:
             self._record(error)
 
     def run(self, work: Callable[[], None]) -> None:
-        with _quiet():
+        with QUIET:
             work()
 
     def between_steps(self, launches: Callable[[], None]) -> Callable[[], None]:
@@ -63,7 +70,7 @@ class MujocoEngine:
 
     def refresh(self, mask: wp.array, constants: bool) -> None:
         worlds = np.flatnonzero(mask.numpy())
-        with _quiet():
+        with QUIET:
             if constants:
                 self.batch.set_const(worlds)
                 self._has_own_constants = True
@@ -116,13 +123,21 @@ class MujocoEngine:
             status.numpy()[:] |= self._errors | warned.astype(np.int32)
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hold back MuJoCo's line per troubled world, and its log file. `Sim.health` reports them instead."""
-    before, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
-    silent.logto_console = silent.logto_file = False
-    silent.set()
-    try:
-        yield
-    finally:
-        before.set()
+def _after_fork() -> None:
+    """A child has the batches without their threads, and would wait for those for ever: to step, and to drop one."""
+    for engine in _THREADED:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine.batch))
+        engine.batch = _Forked()
+    _THREADED.clear()
+
+
+class _Forked:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise ServowarpError(
+            "this Sim was made before the process forked, and its threads stayed behind; make it in the child, "
+            "or give it threads=1"
+        )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -116,7 +116,7 @@ def test_a_pick_takes_4_s_from_a_uniform_phase_with_an_imu_up_to_3_steps_late():
     np.testing.assert_allclose(np.diff(np.unwrap(phases, axis=0), axis=0), 2 * np.pi / 200, atol=1e-5)
     assert np.histogram(phases[0], 4, (-np.pi, np.pi))[0].min() > 8
     lags = (np.array(true[::-1]) == read(env.observations["actor"])[:, :6]).all(axis=2)
-    assert lags.any(axis=0).all() and np.bincount(lags.argmax(axis=0), minlength=5).astype(bool).tolist() == [1] * 4 + [0]
+    assert lags.any(axis=0).all() and set(lags.argmax(axis=0)) == {0, 1, 2, 3}
 
 
 def test_a_load_hangs_from_the_beak_once_it_has_picked():

@@ -20,7 +20,7 @@ from servowarp.sim.contacts.sensors import GATES, frame_of, signal_reader
 from servowarp.sim.contacts.soles import sole_points
 from servowarp.sim.engines.frames import rotation_reader
 from servowarp.sim.gait import stepping_targets
-from servowarp.sim.recorder import Seconds, Trace, record
+from servowarp.sim.recorder import Seconds, Trace, count_steps, record
 from servowarp.sim.scene import Scene
 from servowarp.sim.sim import Sim
 from servowarp.sim.summary import summarise
@@ -59,7 +59,10 @@ class Gate(StandingProbe):
 
     def summary(self, setup: SimConfig) -> dict[str, Any]:
         gait = self._gait(self._with_feet(setup).replace(worlds=1))
-        return summarise(gait.sim if gait else setup)
+        if not gait:
+            return super().summary(setup)
+        count_steps(self.duration, gait.sim.control_dt, setup.worlds)
+        return summarise(gait.sim)
 
     def _with_feet(self, config: SimConfig) -> SimConfig:
         feet = config.feet or Feet()

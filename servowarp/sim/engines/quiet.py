@@ -1,0 +1,31 @@
+"""Holding back MuJoCo's line for each troubled world, and its log file. `Sim.health` reports them instead."""
+
+import threading
+from typing import Any
+
+import mujoco
+
+
+class _Quiet:
+    """The setting is the whole process's, so the first thread to enter changes it and the last to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+        self._before: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._before, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
+                silent.logto_console = silent.logto_file = False
+                silent.set()
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._before.set()
+
+
+QUIET = _Quiet()

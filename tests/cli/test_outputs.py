@@ -1,0 +1,62 @@
+"""A command loses nothing that is in its folder, and writes its files whatever becomes of its output."""
+
+import io
+import sys
+
+import pytest
+
+import servowarp as sw
+from servowarp.reports.outputs import write_outputs
+from servowarp.sim.sim import Sim
+from tests.robots import chain
+
+
+@pytest.fixture
+def probe(servowarp, tmp_path):
+    shared = "--robot", chain(tmp_path), "--actuator", "pd", "--worlds", 1, "--out", "out"
+    return lambda name, *more: servowarp("probe", name, *shared, *more)
+
+
+def test_a_command_replaces_its_own_files_and_keeps_all_others(probe, tmp_path, caplog):
+    out = tmp_path / "out"
+    assert [probe("home", "--duration", seconds)[0] for seconds in (0.1, 0.2)] == [0, 0]
+    assert not list(out.glob("earlier*"))
+    (out / "report.html").write_text("my notes")
+    probe("home", "--duration", 0.1)
+    assert (out / "earlier-1/report.html").read_text() == "my notes" and "earlier-1" in caplog.text
+    probe("step")
+    assert [sw.Result.load(folder).experiment for folder in (out / "earlier-2", out)] == ["probe home", "probe step"]
+
+
+def test_only_a_finished_run_replaces_a_finished_one(tmp_path):
+    for text, interrupted in (("first", True), ("second", False), ("third", True), ("fourth", False)):
+        write_outputs(tmp_path, {"params.json": text}, sw.Result("trial", {}, {"interrupted": interrupted}))
+    assert sorted(path.read_text() for path in tmp_path.rglob("params.json")) == ["fourth", "second"]
+
+
+def test_an_output_that_lacks_our_symbols_is_no_error(probe, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    assert probe("home", "--duration", 0.1)[0] == 0
+
+
+def test_the_files_are_written_before_anything_is_printed(probe, monkeypatch, tmp_path):
+    class Watched(io.StringIO):
+        def write(self, text):
+            assert not text or (tmp_path / "out/report.html").exists()
+            return super().write(text)
+
+    monkeypatch.setattr(sys, "stdout", output := Watched())
+    assert probe("home", "--duration", 0.1)[0] == 0 and "Wrote" in output.getvalue()
+
+
+@pytest.mark.parametrize("name", ["home", "step", "gate", "ablation"])
+def test_too_many_worlds_are_refused_before_they_are_built(servowarp, monkeypatch, name):
+    build = Sim.__init__
+
+    def small_only(self, config, *more, **options):
+        assert config.worlds < 1000
+        build(self, config, *more, **options)
+
+    monkeypatch.setattr(Sim, "__init__", small_only)
+    status, _, errors = servowarp("probe", name, "--worlds", 262144)
+    assert status == 2 and "10,000,000 samples" in errors
