@@ -101,6 +101,8 @@ class Drive:
         )
         self.targets = self.pipeline.targets
         self.dice, self.feed = self.random, self.pipeline  # their released names
+        self.has_plain_reset = all(group.actuator.reset.__module__.startswith("servowarp.") for group in plan.groups)
+        """It only launches kernels, and so may be captured. A plugin's `reset` may run any Python."""
         self.changes_inertia = any(group.changes_armature for group in plan.groups)
         """If so, the host must recompute its constants after `reset`."""
 

@@ -42,6 +42,7 @@ def evaluate(
     joints: Annotated[list[str] | None, Option(metavar="PATTERN", help=JOINTS_HELP)] = None,
     calm: Annotated[bool | None, Option(help=CALM_HELP)] = None,
     capacity: Annotated[float | None, Option(metavar="AH", help=CAPACITY_HELP)] = None,
+    device: Annotated[str | None, Option(help="A Warp device, such as cpu or cuda:1. [default: auto]")] = None,
     *,
     tuning: dict[str, Any],
 ) -> None:
@@ -54,7 +55,7 @@ def evaluate(
     if command and random_commands:
         raise ServowarpError("give --command or --random-commands, not both")
     options = given(command=command, duration=duration, worlds=worlds, seed=seed, engine=engine) | tuning
-    options |= given(robot=robot, contract=contract, joints=joints, calm=calm, capacity=capacity)
+    options |= given(robot=robot, contract=contract, joints=joints, calm=calm, capacity=capacity, device=device)
     options |= {"command": None} if random_commands else {}
     make_folder(out)
     with progress_bar() as progress:

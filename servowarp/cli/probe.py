@@ -44,6 +44,7 @@ def _shared_options(
     tolerance: Annotated[float | None, Option(help="The solver's. [default: the XML's]")] = None,
     impratio: Annotated[float | None, Option(help="[default: the XML's]")] = None,
     engine: Annotated[str | None, Option(help="auto, mujoco or mjwarp. [default: auto]")] = None,
+    device: Annotated[str | None, Option(help="A Warp device, such as cpu or cuda:1. [default: auto]")] = None,
     worlds: Annotated[int | None, Option(help="[default: 64, or 32 for each cell of a sweep]")] = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
     video: Annotated[Path | None, Option(help="Film one world of each actuator into this .gif or .mp4.")] = None,

@@ -46,6 +46,7 @@ def train(
     task: Task = None,
     robot: Robot = None,
     servo: Servo = None,
+    device: Annotated[str | None, Option(help="A Warp device, such as cpu or cuda:1. [default: auto]")] = None,
     *,
     tuning: dict[str, Any],
 ) -> None:
@@ -66,11 +67,11 @@ def train(
     settings = on_robot(settings, robot)
     if actuator or servo:
         settings = with_actuator(settings, actuator or settings.env.actuator, servo)
-    env = given(gate=gate, seed=seed, worlds=worlds, engine=engine, threads=threads)
+    env = given(gate=gate, seed=seed, worlds=worlds, engine=engine, device=device, threads=threads)
     settings = changed(settings, changes, env=env, iterations=iterations, deterministic=deterministic or None)
     if tuning:
         settings = settings.tuned(**tuning)
-    print("Engine: {} ({})".format(*choose_engine(settings.env.engine)))
+    print("Engine: {} ({})".format(*choose_engine(settings.env.engine, settings.env.device)))
     for heading, text in settings.env.describe().items():
         print(f"{heading}: {text}")
     try:

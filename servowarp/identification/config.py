@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import warp as wp
 from pydantic import BeforeValidator, Field, model_validator
 
 from servowarp.errors import ServowarpError
@@ -92,13 +91,3 @@ class ScoreConfig(BenchConfig):
     """The zero of this rig in rad, in place of the file's."""
     timestep: Timestep | None = None
     """s. By default the step that the file was fitted at, or 0.005."""
-
-
-def warp_device(name: str) -> Any:
-    if name == "auto":
-        return wp.get_preferred_device()
-    try:
-        return wp.get_device(name)
-    except (ValueError, RuntimeError):
-        found = ", ".join(map(str, wp.get_devices()))
-        raise ServowarpError(f"device: there is no {name!r}; choose from auto, {found}") from None

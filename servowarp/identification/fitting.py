@@ -14,7 +14,7 @@ from servowarp.identification import flags, heat, plan
 from servowarp.identification.auto import AutoFit
 from servowarp.identification.bench_spaces import BenchSpaces
 from servowarp.identification.comparison import compare, for_label
-from servowarp.identification.config import FitConfig, warp_device
+from servowarp.identification.config import FitConfig
 from servowarp.identification.holdout import hold_out
 from servowarp.identification.rollouts.base import Rollout, as_candidates, as_simulated
 from servowarp.identification.rollouts.pendulum import PendulumRollout
@@ -29,6 +29,7 @@ from servowarp.identification.terms import further_terms
 from servowarp.logs import Log, read_logs
 from servowarp.progress import Progress, silent
 from servowarp.results import FitResult, library_versions
+from servowarp.runtime.devices import warp_device
 from servowarp.servos.catalogue import bundled_servos, load_servo
 from servowarp.servos.parameters import PARAMETERS
 from servowarp.servos.servo import Servo

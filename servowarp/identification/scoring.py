@@ -5,12 +5,13 @@ import numpy as np
 from servowarp.files import naming
 from servowarp.identification import flags
 from servowarp.identification.comparison import compare
-from servowarp.identification.config import ScoreConfig, warp_device
+from servowarp.identification.config import ScoreConfig
 from servowarp.identification.rollouts.base import as_candidates, as_simulated
 from servowarp.identification.rollouts.pendulum import PendulumRollout
 from servowarp.identification.stated import stated_settings, unused_settings, with_scales
 from servowarp.logs import read_logs
 from servowarp.results import ScoreResult
+from servowarp.runtime.devices import warp_device
 from servowarp.servos.catalogue import load_servo
 from servowarp.servos.servo import table_of
 

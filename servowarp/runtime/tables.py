@@ -26,11 +26,12 @@ class Table:
 
     def fill(self, values: Mapping[str, ArrayLike]) -> None:
         """Write the fields that `values` has, each broadcast to (rows, lanes)."""
-        staged = self.array.numpy()
+        is_view = self.array.device.is_cpu
+        staged = self.array.numpy() if is_view else self.array.numpy().copy()
         for index, name in enumerate(self.fields):
             if name in values:
                 staged[:, index] = values[name]
-        if not self.array.device.is_cpu:  # there `staged` is a view
+        if not is_view:
             self.array.assign(staged)
 
 

@@ -99,6 +99,8 @@ def load_mask(mask: wp.array, worlds: Any) -> None:
     if worlds is None:
         mask.fill_(True)
         return
+    if on_gpu(worlds) and not isinstance(worlds, wp.array):
+        worlds = wp.from_torch(worlds.contiguous())
     if isinstance(worlds, wp.array) and worlds.dtype == wp.bool and worlds.shape == mask.shape:
         wp.copy(mask, worlds)
         return

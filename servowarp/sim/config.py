@@ -55,6 +55,8 @@ class SimConfig(Settings):
     """None takes the preset's, or else gives each servo its usual voltage with no sag."""
     worlds: Annotated[Integer, Field(ge=1, le=MAX_WORLDS)] = 1
     engine: Literal["auto", "mujoco", "mjwarp"] = "auto"
+    device: str = "auto"
+    """A Warp device, such as "cpu" or "cuda:1". With "auto", mjwarp takes Warp's current one."""
     seed: Annotated[Integer, Field(ge=0)] = 0
     timestep: Annotated[Positive, Field(ge=1e-6, le=1)] | None = None
     """s of one physics step. None keeps the XML's."""

@@ -211,6 +211,9 @@ class _WarpServos(Servos):
             self._check_warp_timestep()
         super().reset(worlds)
 
+    def _update_constants(self, worlds: np.ndarray | None = None) -> None:
+        self._host.update_inertia(restore=True)
+
     def _check_warp_timestep(self) -> None:
         timesteps = self._host.warp_model.opt.timestep.numpy()
         self._check_timestep(float(timesteps.min()))

@@ -65,7 +65,7 @@ def make_setups(
     setups = {}
     for label, keys in chosen.items():
         setup = SimConfig(**common | {key: keys[key] for key in _OWN_KEYS if key in keys})
-        setups[label] = setup.with_preset(servo).resolved().replace(engine=choose_engine(setup.engine)[0])
+        setups[label] = setup.with_preset(servo).resolved().replace(engine=choose_engine(setup.engine, setup.device)[0])
         if isinstance(setup.actuator, str):
             setups[label] = on_hinges(setups[label])
         if logged and label not in saved and (registers := logged(setups[label])):  # a repeat has them already

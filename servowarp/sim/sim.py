@@ -31,6 +31,7 @@ from servowarp.sim.state import SavedState
 
 CONTROL_PERIOD = 0.02
 _START_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
+_OVERRIDDEN: tuple[tuple[str, ...], ...] = ((), ("qpos",), ("qvel",), ("qpos", "qvel"))
 log = logging.getLogger("servowarp")
 
 
@@ -51,7 +52,7 @@ class Sim(HasParameters):
 
     def __init__(self, config: SimConfig, edit: Callable[[mujoco.MjSpec], None] | None = None) -> None:
         config = config.resolved()
-        self.engine_name, self.engine_reason = choose_engine(config.engine)
+        self.engine_name, self.engine_reason = choose_engine(config.engine, config.device)
         if config.engine == "auto":
             slow = self.engine_name == "mjwarp" and not wp.is_cuda_available()
             log.log(logging.WARNING if slow else logging.INFO, "engine %s: %s", self.engine_name, self.engine_reason)
@@ -142,6 +143,7 @@ class Sim(HasParameters):
         for name, live in (("qpos", self.qpos), ("qvel", self.qvel)):
             staged = wp.zeros(live.shape, dtype=live.dtype, device=self.device)
             self._overrides[name] = staged, launch(arrays.copy_worlds, self._mask, True, staged, live)
+        self._restarts = {names: partial(self._restart, names) for names in _OVERRIDDEN}
 
     def _observe(self, launch: Callable[[], None]) -> None:
         """Run a launch after every physics step from now on."""
@@ -163,12 +165,20 @@ class Sim(HasParameters):
                 raise ServowarpError("a new seed resets every world; leave `worlds` out")
             self.config = self.config.replace(seed=seed)
             self.drive.random.reseed(seed)
+        restart = self._restarts[tuple(given)]
+        if self.drive.has_plain_reset:
+            self.engine.run(restart)
+        else:
+            restart()
+
+    def _restart(self, overridden: tuple[str, ...]) -> None:
         self.engine.clear(self._mask)
-        for launch in (*self._restore, *(self._overrides[name][1] for name in given)):
+        for launch in (*self._restore, *(self._overrides[name][1] for name in overridden)):
             launch()
         self.drive.reset(self._mask)
         self.randomizer.reset()
-        self.engine.refresh(self._mask, self.drive.changes_inertia or self.randomizer.changes_inertia)
+        changes_inertia = self.drive.changes_inertia or self.randomizer.changes_inertia
+        self.engine.refresh(self._mask, "inertial" if changes_inertia else None)
         if self._feet:
             self._feet.reset(self._mask)
 
@@ -194,7 +204,7 @@ class Sim(HasParameters):
         self.config = self.config.replace(seed=self.drive.random.seed)
 
     def _settings(self) -> dict[str, Any]:
-        unbound = {"robot", "actuator", "battery", "seed", "graph", "threads"}  # checked in the base, or of no effect
+        unbound = {"robot", "actuator", "battery", "seed", "graph", "threads", "device"}  # checked in the base, or idle
         return super()._settings() | self.config.model_dump(mode="json", exclude=unbound)
 
     def health(self) -> health.Health:
@@ -263,7 +273,7 @@ class Sim(HasParameters):
 
     def _update_constants(self, worlds: np.ndarray | None = None) -> None:
         arrays.load_mask(self._mask, worlds)
-        self.engine.refresh(self._mask, constants=True)
+        self.engine.refresh(self._mask, constants="all")
 
 
 def _make_engine(config: SimConfig, model: mujoco.MjModel) -> Engine:
@@ -273,4 +283,5 @@ def _make_engine(config: SimConfig, model: mujoco.MjModel) -> Engine:
         return MujocoEngine(model, config.worlds, config.threads, config.graph)
     from servowarp.sim.engines.mjwarp_engine import MjwarpEngine
 
-    return MjwarpEngine(model, config.worlds, config.max_contacts, config.graph)
+    with wp.ScopedDevice(None if config.device == "auto" else config.device):
+        return MjwarpEngine(model, config.worlds, config.max_contacts, config.graph)

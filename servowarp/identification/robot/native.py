@@ -132,5 +132,5 @@ def play_mjcf(mjcf: str, setup: SimConfig, logs: Sequence[Log], obstacles: Obsta
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "native.xml")
         path.write_text(mjcf, encoding="utf-8")
-        shared = {key: getattr(setup, key) for key in ("keyframe", "pose", "set_down", "engine", "threads")}
+        shared = {key: getattr(setup, key) for key in ("keyframe", "pose", "set_down", "engine", "device", "threads")}
         return simulate(xml_setup(SimConfig(robot=path, **shared), logs), logs, obstacles)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from servowarp.errors import ServowarpError
-from servowarp.identification.config import warp_device
 from servowarp.identification.holdout import hold_out
 from servowarp.identification.playback import Obstacles, Player
 from servowarp.identification.robot.config import RobotFitConfig
@@ -21,6 +20,7 @@ from servowarp.identification.rollouts.joints import JointRollout
 from servowarp.identification.rollouts.robot import RobotRollout
 from servowarp.identification.search.space import parameter_of
 from servowarp.identification.search.trials import Choice
+from servowarp.runtime.devices import warp_device
 from servowarp.sim.config import SimConfig
 from servowarp.sim.scene import Scene
 

@@ -2,12 +2,15 @@
 
 import importlib.util
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import warp as wp
 
 from servowarp.actuators.base import Host
 from servowarp.errors import ServowarpError
+from servowarp.runtime.devices import warp_device
+
+Constants = Literal["inertial", "all"] | None
 
 
 class Engine(Host, Protocol):
@@ -25,8 +28,8 @@ class Engine(Host, Protocol):
     def clear(self, mask: wp.array) -> None:
         """Put the masked worlds in the model's default state."""
 
-    def refresh(self, mask: wp.array, constants: bool) -> None:
-        """Bring the masked worlds' derived fields up to date, and with `constants` their inertial constants."""
+    def refresh(self, mask: wp.array, constants: Constants) -> None:
+        """Bring the masked worlds' derived fields up to date, and these of their constants."""
 
     def flag_trouble(self, status: wp.array) -> None:
         """Add to each world's `status` what the engine has noticed."""
@@ -38,15 +41,18 @@ class Engine(Host, Protocol):
         """Go back to a snapshot of this engine, or of another with the same model and number of worlds."""
 
 
-def choose_engine(requested: str) -> tuple[str, str]:
+def choose_engine(requested: str, device: str = "auto") -> tuple[str, str]:
     """The engine's name, and the reason for it."""
     has_batch = importlib.util.find_spec("mujoco.batch") is not None
     if requested == "mujoco" and not has_batch:
         raise ServowarpError('the mujoco engine needs MuJoCo 3.17 or newer; upgrade it, or use engine = "mjwarp"')
+    asks_for_gpu = device != "auto" and warp_device(device).is_cuda
+    if requested == "mujoco" and asks_for_gpu:
+        raise ServowarpError(f'the mujoco engine runs on the CPU only; for {device}, use engine = "mjwarp"')
     if requested != "auto":
         return requested, "as asked"
-    if wp.is_cuda_available():
-        return "mjwarp", "a CUDA GPU was found"
+    if asks_for_gpu or (device == "auto" and wp.is_cuda_available()):
+        return "mjwarp", f"the device is {device}" if asks_for_gpu else "a CUDA GPU was found"
     if has_batch:
-        return "mujoco", "no CUDA GPU was found"
+        return "mujoco", "no CUDA GPU was found" if device == "auto" else "the device is the CPU"
     return "mjwarp", "this MuJoCo has no mujoco.batch, which came in 3.17; on a CPU that engine is faster"

@@ -11,6 +11,7 @@ from servowarp.errors import ServowarpError
 from servowarp.runtime.graphs import GraphReplay, can_capture
 from servowarp.runtime.kernels import Ints1D, kernel
 from servowarp.sim.arrays import copy_worlds
+from servowarp.sim.engines.base import Constants
 from servowarp.sim.engines.warp_host import WarpHost
 from servowarp.sim.health import DIVERGED, OVERFLOWED
 
@@ -41,7 +42,7 @@ class MjwarpEngine(WarpHost):
         super().__init__(model, *parts)
         if hasattr(self.warp_model.opt, "warn_overflow"):
             self.warp_model.opt.warn_overflow = False
-        self._capture = graph and can_capture(self.device)
+        self._capture, self._is_running = graph and can_capture(self.device), False
         self.replays: dict[Callable[[], None], GraphReplay] = {}
         """Dropped whenever an array is replaced or newly watched, which a captured graph would not notice."""
         self._watched: dict[str, tuple[wp.array, wp.array]] = {}
@@ -63,9 +64,15 @@ class MjwarpEngine(WarpHost):
 
     def run(self, work: Callable[[], None]) -> None:
         with wp.ScopedDevice(self.device):
-            if self._capture and work not in self.replays:
+            if not self._capture or self._is_running or self.device.is_capturing:  # then it is part of another graph
+                return work()
+            if work not in self.replays:
                 self.replays[work] = GraphReplay(work, self.device)
-            self.replays.get(work, work)()
+            self._is_running = True
+            try:
+                self.replays[work]()
+            finally:
+                self._is_running = False
 
     def between_steps(self, launches: Callable[[], None]) -> Callable[[], None]:
         return launches
@@ -74,7 +81,7 @@ class MjwarpEngine(WarpHost):
         with wp.ScopedDevice(self.device):
             mjw.reset_data(self.warp_model, self.warp_data, mask)
 
-    def refresh(self, mask: wp.array, constants: bool) -> None:
+    def refresh(self, mask: wp.array, constants: Constants) -> None:
         """MuJoCo Warp recomputes all worlds, so what anyone reads of the others is put back afterwards."""
         watched = [(live, saved) for live, saved in self._watched.values() if live.size]
         with wp.ScopedDevice(self.device):
@@ -82,6 +89,9 @@ class MjwarpEngine(WarpHost):
                 wp.copy(saved, live)
             if constants:
                 self.expand_constants(geometric=True)
+            if constants == "inertial":
+                self.update_inertia(restore=False)
+            elif constants == "all":
                 self.update_constants()
             mjw.forward(self.warp_model, self.warp_data)
             for live, saved in watched:

@@ -16,6 +16,7 @@ from servowarp.errors import ServowarpError
 from servowarp.runtime.graphs import GraphReplay, can_capture
 from servowarp.runtime.threads import cores
 from servowarp.sim.arrays import share
+from servowarp.sim.engines.base import Constants
 from servowarp.sim.engines.quiet import QUIET
 from servowarp.sim.health import DIVERGED, OVERFLOWED
 
@@ -68,7 +69,7 @@ class MujocoEngine:
         self.batch.reset(np.flatnonzero(mask.numpy()), stage=mujoco.mjtStage.mjSTAGE_NONE)
         self._errors[mask.numpy()] = 0
 
-    def refresh(self, mask: wp.array, constants: bool) -> None:
+    def refresh(self, mask: wp.array, constants: Constants) -> None:
         worlds = np.flatnonzero(mask.numpy())
         with QUIET:
             if constants:
@@ -101,7 +102,7 @@ class MujocoEngine:
         # The mean inertia is in no field, and an output that was not saved must not stay from another time.
         constants = snapshot["has_own_constants"] or self._has_own_constants
         if constants or self._outputs.keys() - snapshot["outputs"].keys():
-            self.refresh(wp.ones(self.worlds, dtype=wp.bool, device=self.device), constants)
+            self.refresh(wp.ones(self.worlds, dtype=wp.bool, device=self.device), "all" if constants else None)
             write()
         for name, values in snapshot["outputs"].items():
             self.data(name).numpy()[...] = values

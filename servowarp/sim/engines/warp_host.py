@@ -10,6 +10,7 @@ import warp as wp
 
 from servowarp.actuators.model_fields import physical_fields
 from servowarp.errors import ServowarpError, suggest
+from servowarp.runtime.kernels import Floats, Ints1D, kernel
 from servowarp.runtime.memory import write_array
 
 # What `set_const` derives from masses and armature. Left shared, every world would get the first one's.
@@ -18,6 +19,16 @@ _INERTIAL_CONSTANTS = ("body_subtreemass", "body_invweight0", "dof_invweight0", 
 _GEOMETRIC_CONSTANTS = ("geom_aabb", "geom_rbound", "tendon_length0", "eq_data")
 # What moves nothing, but may be set for each world.
 _SEEN = ("geom_", "site_", "cam_", "light_", "mat_")
+
+
+@kernel
+def _sum_subtrees(parents: Ints1D, masses: Floats, sums: Floats) -> None:
+    world = wp.tid()
+    bodies = parents.shape[0]
+    for body in range(bodies):
+        sums[world, body] = masses[world % masses.shape[0], body]
+    for body in range(bodies - 1, 0, -1):  # a child comes after its parent
+        sums[world, parents[body]] = sums[world, parents[body]] + sums[world, body]
 
 
 class WarpHost:
@@ -59,6 +70,20 @@ class WarpHost:
     def update_constants(self) -> None:
         with wp.ScopedDevice(self.device):
             mjw.set_const(self.warp_model, self.warp_data)
+
+    def update_inertia(self, restore: bool) -> None:
+        """Only the constants that follow from masses and armature, with no read back to the host.
+
+        Without `restore`, the data's derived fields may be left at the model's default pose.
+        """
+        model, data = self.warp_model, self.warp_data
+        with wp.ScopedDevice(self.device):
+            if hasattr(mjw, "SetConstGroup"):
+                mjw.set_const(model, data, mjw.SetConstGroup.FIXED | mjw.SetConstGroup.INERT0, restore)
+            else:  # an older `set_const` reads back, which no capture allows
+                masses = model.body_subtreemass
+                wp.launch(_sum_subtrees, len(masses), [model.body_parentid, model.body_mass, masses])
+                mjw.set_const_0(model, data)
 
     def snapshot(self) -> dict[str, Any]:
         """All of the data, and the model's parameters: the user's loop may read or randomise any of them."""

@@ -1,0 +1,17 @@
+"""Finding a Warp device by its name."""
+
+from typing import Any
+
+import warp as wp
+
+from servowarp.errors import ServowarpError
+
+
+def warp_device(name: str) -> Any:
+    if name == "auto":
+        return wp.get_preferred_device()
+    try:
+        return wp.get_device(name)
+    except (ValueError, RuntimeError):
+        found = ", ".join(map(str, wp.get_devices()))
+        raise ServowarpError(f"device: there is no {name!r}; choose from auto, {found}") from None

@@ -1,0 +1,91 @@
+"""The GPU path, on a CPU that is held to a GPU's rules. These also run on the oldest stack."""
+
+import numpy as np
+import pytest
+import warp as wp
+
+import servowarp as sw
+from servowarp.envs import Env
+from servowarp.envs.registry import task_config
+from servowarp.identification import FitConfig, SyntheticConfig
+from servowarp.identification.fitting import fit_logs
+from servowarp.identification.synthetic import synthesize
+from servowarp.runtime import graphs
+from tests.robots import chain, make
+from tests.strict import CaptureFault, strict
+
+pytestmark = pytest.mark.skipif(wp.is_cuda_available(), reason="the other tests then meet a real GPU")
+
+
+def test_it_catches_what_a_gpu_would():
+    values = wp.zeros(2, device="cpu")
+    with strict() as reads:
+        with pytest.raises(ValueError, match="read-only"):
+            values.numpy()[0] = 1
+        for fault in (values.numpy, lambda: values.assign([1, 2])):
+            replay = graphs.GraphReplay(fault, values.device)
+            replay()
+            with pytest.raises(CaptureFault):
+                replay()
+    assert reads.total() == 2
+
+
+def run_episodes(task, reads=None):
+    """Episodes of two steps, so that the restart is run, captured and replayed."""
+    env = Env(task_config(task)(worlds=2, engine="mjwarp", episode_seconds=0.04, graph=reads is not None))
+    actions = wp.full((2, 14), 0.05, device="cpu")
+    env.step(actions)
+    if reads is not None:
+        reads.clear()
+    for _ in range(4):
+        env.step(actions)
+    assert not reads
+    return env.observations["critic"].numpy()
+
+
+@pytest.mark.parametrize("task", ["velocity", "sit_stand", "ground_pick"])
+def test_a_task_steps_and_restarts_with_no_read_back_and_the_same_result(task):
+    with strict() as reads:
+        observed = run_episodes(task, reads)
+    np.testing.assert_allclose(observed, run_episodes(task), atol=1e-5)
+
+
+def test_a_reset_replays_with_a_mask_that_stays_on_the_device(tmp_path):
+    heavier = sw.Randomize(quantity="mass", names=["wrist"], by=(1, 3))
+    with strict() as reads:
+        sim = make(chain(tmp_path), sw.Bam(servo="xl330"), "mjwarp", worlds=3, randomize=[heavier])
+        for world in range(3):
+            sim.step([0.3, 0.3, 0.3])
+            mask = wp.array(np.arange(3) == world, device="cpu")
+            reads.clear()
+            sim.reset(mask)
+            assert not reads and (sim.qpos.numpy()[:, 0] == 0).tolist() == mask.numpy().tolist()
+    assert sim._restarts[()] in sim.engine.replays
+    model = sim.engine.warp_model
+    np.testing.assert_allclose(model.body_subtreemass.numpy()[:, 0], model.body_mass.numpy().sum(axis=1), rtol=1e-6)
+
+
+def test_a_fit_finds_its_servo():
+    truth = sw.load_servo("xl330", "m1")
+    logs = synthesize(SyntheticConfig(servo=truth, kp=[100, 400]))[::5]
+    config = FitConfig(logs="in memory", servo="xl330", model="m1", holdout="none", ensemble=0)
+    with strict():
+        found = fit_logs(logs, config, lambda what, done: None).servo
+    assert found.kt == pytest.approx(truth.kt, rel=0.05)
+
+
+def test_a_training_and_its_evaluation_run(tmp_path):
+    pytest.importorskip("rsl_rl")
+    from servowarp.training import evaluate, train
+    from tests.training.helpers import tiny, weights
+
+    with strict():
+        done = train(tiny(iterations=1, env={"engine": "mjwarp", "worlds": 2}), tmp_path)
+        result = evaluate(tmp_path, engine="mjwarp", worlds=2, duration=0.1)
+    assert np.isfinite(weights(done)).all() and result.survival == 1
+
+
+def test_the_device_is_a_setting(tmp_path):
+    assert make(chain(tmp_path), engine="mjwarp", device="cpu").device == "cpu"
+    with pytest.raises(sw.ServowarpError, match="there is no 'cuda:7'; choose from auto, cpu"):
+        make(chain(tmp_path), engine="auto", device="cuda:7")
