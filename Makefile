@@ -21,7 +21,7 @@ scalar: .venv/.full
 
 # The actuators and the mjlab integration, on the oldest and the newest mjlab.
 STACK_TESTS := tests/integrations/mjlab tests/law tests/runtime \
-  tests/sim/test_own_loop.py tests/test_cuda.py -k 'not envs'
+  tests/sim/test_own_loop.py tests/test_cuda.py tests/test_strict.py -k 'not envs'
 stacks: .venv-oldest/.oldest .venv-newest/.newest
 	.venv-oldest/bin/pytest $(STACK_TESTS)
 	.venv-newest/bin/pytest $(STACK_TESTS)

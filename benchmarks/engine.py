@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 
 import mujoco
 import numpy as np
@@ -10,6 +11,7 @@ import warp as wp
 import servowarp as sw
 from benchmarks.timing import in_turns, ratios, seconds, spread
 from benchmarks.workload import CONTROL_STEPS, SUBSTEPS, offsets
+from servowarp.statistics import mean
 
 
 class Ours:
@@ -46,23 +48,27 @@ class Ours:
         return tuple(np.reshape(each, (-1, SUBSTEPS, *each[0].shape)) for each in zip(*rows, strict=True))
 
 
-def bare_mujoco(ours: Ours) -> Callable[[], float]:
-    torques, frictions = (np.concatenate(recorded) for recorded in ours.record())
+def in_short_turns(ours: Ours, rounds: int) -> dict[str, list[float]]:
+    """Seconds of each round on `mujoco`. The two take turns at every control step, and at going first."""
+    torques, frictions = ours.record()
     batch = mujoco.batch.Batch(ours.sim.model, ours.sim.worlds)
     qpos, ctrl, friction = batch.bind("qpos"), batch.bind("ctrl"), batch.expand("dof_frictionloss")
 
-    def replay() -> None:
-        for ctrl[:], friction[:] in zip(torques, frictions, strict=True):
+    def replay(step: int) -> None:
+        for ctrl[:], friction[:] in zip(torques[step], frictions[step], strict=True):
             batch.step()
 
-    def time() -> float:
+    turns = [("ours", lambda step: ours.sim.step(ours.targets[step])), ("bare", replay)]
+    taken: dict[str, list[float]] = {"ours": [0.0] * (rounds + 1), "bare": [0.0] * (rounds + 1)}
+    for number in range(rounds + 1):
+        ours.sim.reset(seed=0)
         batch.reset()
         qpos[:] = ours.sim.start.qpos
-        taken = seconds(replay)
+        for step in range(len(ours.targets)):
+            for name, turn in turns[:: 1 if (number + step) % 2 else -1]:
+                taken[name][number] += seconds(partial(turn, step))
         _check_same_motion(qpos, ours)
-        return taken
-
-    return time
+    return {name: each[1:] for name, each in taken.items()}
 
 
 def bare_mjwarp(ours: Ours) -> Callable[[], float]:
@@ -111,15 +117,21 @@ def _check_same_motion(qpos: np.ndarray, ours: Ours) -> None:
 
 def beside_bare(engine: str, worlds: int, steps: int, rounds: int) -> None:
     ours = Ours(engine, worlds, steps)
-    bare = (bare_mujoco if engine == "mujoco" else bare_mjwarp)(ours)
     shares = {}
     if engine == "mujoco":
         shares = {"BAM": ours.actuator_share, "PD": Ours(engine, worlds, steps, "pd").actuator_share}
-    taken = in_turns({"ours": ours.time, "bare": bare} | shares, rounds)
+        taken = in_short_turns(ours, rounds) | in_turns(shares, rounds // 3)
+    else:
+        taken = in_turns({"ours": ours.time, "bare": bare_mjwarp(ours)}, rounds)
     print(f"{engine} on {ours.sim.device}, {worlds} worlds")
     for name in ("ours", "bare"):
         print(f"  {name}: {spread([ours.physics_steps / each for each in taken[name]], ',.0f')} physics steps/s")
-    print(f"  of the bare engine's speed: {spread(ratios(taken['bare'], taken['ours']), '.1%')}")
+    found = mean("share", ratios(taken["bare"], taken["ours"]))
+    print(
+        "  of the bare engine's speed: {:.1%}, with a 95% interval of {:.1%} to {:.1%}".format(
+            found["share"], *found["share_ci"]
+        )
+    )
     for name in shares:
         print(f"  {name}'s share of a step: {spread(taken[name], '.1%')}")
 

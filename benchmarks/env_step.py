@@ -1,4 +1,4 @@
-"""What the velocity task adds to its `Sim` step, while the bundled policy walks. Resets are included."""
+"""What each task adds to its `Sim` step, while its bundled policy acts. Resets are included."""
 
 import statistics
 import time
@@ -6,13 +6,15 @@ import time
 import warp as wp
 
 from benchmarks.timing import seconds, spread
-from servowarp.envs import Env, Policy, VelocityConfig
+from servowarp.envs import Env, Policy
+from servowarp.envs.registry import task_config
 
 STEPS, ROUNDS = 25, 7
+POLICIES = {"velocity": "bam", "sit_stand": "sit_stand", "ground_pick": "ground_pick"}
 
 
-def beside_sim(engine: str, worlds: int) -> None:
-    env, policy, inner = Env(VelocityConfig(worlds=worlds, engine=engine)), Policy("bam"), []
+def beside_sim(engine: str, worlds: int, task: str = "velocity") -> None:
+    env, policy, inner = Env(task_config(task)(worlds=worlds, engine=engine)), Policy(POLICIES[task]), []
     # Out of step with one another, as in training, so that some worlds time out at every step.
     env.episodes.length.assign([world * env.max_episode_steps // worlds for world in range(worlds)])
     sim_step = env.sim.step
@@ -28,9 +30,10 @@ def beside_sim(engine: str, worlds: int) -> None:
             outer.append(time.perf_counter() - started)
         ratios.append(sum(outer) / sum(inner))
         rates.append(worlds / statistics.mean(outer))
-    print(f"{worlds} worlds: Env.step takes {spread(ratios[1:])} times its Sim.step")
+    print(f"{task}, {worlds} worlds: Env.step takes {spread(ratios[1:])} times its Sim.step")
     print(f"  control steps/s: {spread(rates[1:], ',.0f')}")
 
 
 if __name__ == "__main__":
-    beside_sim("mujoco", 1024)
+    for name in POLICIES:
+        beside_sim("mujoco", 1024, name)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import warp as wp
+from warp._src import context
 
 import servowarp as sw
 from servowarp.envs import Env
@@ -89,3 +90,19 @@ def test_the_device_is_a_setting(tmp_path):
     assert make(chain(tmp_path), engine="mjwarp", device="cpu").device == "cpu"
     with pytest.raises(sw.ServowarpError, match="there is no 'cuda:7'; choose from auto, cpu"):
         make(chain(tmp_path), engine="auto", device="cuda:7")
+
+
+def test_a_step_and_a_restart_keep_to_their_counts_of_launches(monkeypatch):
+    """On a GPU both run at every step. Most are MuJoCo Warp's, so only ours are held."""
+    env, ours = Env(task_config("velocity")(worlds=2, engine="mjwarp", graph=False)), []
+    invoke = context.invoke
+
+    def count(kernel, *arguments):
+        ours.extend([kernel.key] * (not kernel.func.__module__.startswith("mujoco_warp")))
+        return invoke(kernel, *arguments)
+
+    monkeypatch.setattr(context, "invoke", count)
+    env.step(np.zeros(14))
+    in_step = len(ours)
+    env.reset()
+    assert (in_step, len(ours) - in_step) == (26, 40)

@@ -13,11 +13,13 @@ from mjlab.sim import Simulation
 from servowarp.actuators.mjcf.backlash import stop_solref
 from servowarp.actuators.mjcf.friction_row import stiff_solref
 from servowarp.errors import ServowarpError
+from servowarp.integrations.mjlab.versions import refuse_unknown_mjlab
 from servowarp.sim.engines.warp_host import WarpHost
 
 
 class MjlabHost(WarpHost):
     def __init__(self, mj_model: mujoco.MjModel, model: Any) -> None:
+        refuse_unknown_mjlab()
         # mjlab hands an actuator the model alone, but only the `Simulation` can expand a field and capture again.
         self.sim = _holder(Simulation, "model", model)
         if self.sim is None:

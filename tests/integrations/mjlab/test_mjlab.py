@@ -7,10 +7,11 @@ import torch
 from mjlab.envs.mdp import dr
 from mjlab.managers.event_manager import EventTermCfg
 from mjlab.managers.scene_entity_config import SceneEntityCfg
+from packaging.specifiers import SpecifierSet
 
 import servowarp as sw
 from examples import mjlab_task
-from servowarp.integrations.mjlab import BamActuatorCfg, ServoActuatorCfg
+from servowarp.integrations.mjlab import BamActuatorCfg, ServoActuatorCfg, versions
 from servowarp.sim.engines.base import choose_engine
 from tests.integrations.mjlab.pair import (
     FEETECH,
@@ -206,3 +207,19 @@ def test_our_own_armature_range_reaches_the_constants():
     rest(env)
     armature, lightness = (getattr(env.sim.model, name)[:, -1].numpy() for name in ("dof_armature", "dof_invweight0"))
     assert np.diff(armature) * np.diff(lightness) < 0
+
+
+def test_a_version_that_we_do_not_know_is_refused(monkeypatch):
+    monkeypatch.setattr(versions, "KNOWN", SpecifierSet("<1"))
+    with pytest.raises(sw.ServowarpError, match="SERVOWARP_ANY_MJLAB=1"):
+        ours(2)
+
+
+def test_a_nan_target_is_held_and_flagged():
+    env = ours(2)
+    rest(env, 2)
+    actions = torch.zeros(2, 14)
+    actions[1, 3] = torch.nan
+    env.step(actions)
+    assert servo_of(env).health().bad_target.tolist() == [False, True]
+    np.testing.assert_allclose(*read(env, "torque"), atol=0.02)
