@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 
 import mujoco
+import warp as wp
 
 from servowarp.envs.parts.anatomy import Anatomy
-from servowarp.envs.terms.robot import OBJECT
+from servowarp.envs.terms.base import Term, struct
+from servowarp.envs.terms.robot import OBJECT, Robot
+from servowarp.envs.terms.state import State
 from servowarp.errors import ServowarpError
+from servowarp.runtime.kernels import func, vector_at
 from servowarp.sim.contacts.feet import floor_geoms
 from servowarp.sim.contacts.sensors import add_net_force_sensor
 
@@ -39,3 +43,23 @@ def add_floor_sensors(spec: mujoco.MjSpec, anatomy: Anatomy) -> None:
     """On each foot."""
     for number, foot in enumerate(anatomy.feet):
         add_floor_sensor(spec, anatomy, f"floor_force_{number}", anatomy.scene.model.body(foot.body).name)
+
+
+def add_head_sensor(spec: mujoco.MjSpec, anatomy: Anatomy) -> None:
+    add_floor_sensor(spec, anatomy, "head_force", (anatomy.parts.head_links or ())[0])
+
+
+@wp.struct
+class HeadForce:
+    address: int  # in `sensordata`
+    free: float  # N
+
+
+@func
+def _head_on_floor(state: State, own: HeadForce, world: int) -> float:
+    return wp.max(wp.length(vector_at(state.sensordata, world, own.address)) - own.free, 0.0)
+
+
+def head_on_floor(robot: Robot, free: float) -> Term:
+    """The floor's force on the head, beyond `free` N."""
+    return Term(_head_on_floor, struct(HeadForce, address=robot.sensor("head_force"), free=free))

@@ -71,7 +71,7 @@ class SitStand(OnTheGround):
         **{"leg_pose": 4, "leg_error": -1, "head_tracking": 0.75, "height_wide": 1, "height_narrow": 1},
         **{"height_error": -6, "rising": 0.75, "dropping_fast": -10, "rising_fast": 0, "vertical_shock": -0.05},
         **{"upright": 2.5, "upright_when_high": 1.5, "stillness": 2, "all_at_once": 3, "action_rate": -0.1},
-        "torque_rate": 0,
+        **{"torque_rate": 0, "head_on_floor": 0, "off_balance": 0},
     }  # fmt: skip
 
     def __init__(self, sim, world):
@@ -86,6 +86,7 @@ class SitStand(OnTheGround):
             self.last_rate, self.last_torque = rate, self.torque
         legs = self.offsets[LEGS] - self.blend * (SIT - self.sim.home[LEGS])
         head, miss = self.offsets[HEAD] - command[3:7], z - (0.115 - 0.055 * self.blend)
+        between_feet = self.field("site_xpos")[[self.sim.model.site(f"{s}_foot").id for s in ("left", "right")]].mean(0)
         settled = step_up(abs(miss), 0.03, 0.012) * step_up(cosine, 0.5, np.cos(np.radians(25)))
         terms = {
             "leg_pose": bell(legs, 0.5).mean(),
@@ -103,6 +104,8 @@ class SitStand(OnTheGround):
             "stillness": bell(np.linalg.norm(self.velocity), 0.05) * settled * (abs(self.blend - flag) <= 0.02),
             "all_at_once": bell(miss, 0.03) * np.exp(-(1 - cosine + (legs**2).mean() + (head**2).mean()) / 0.16),
             "torque_rate": ((self.torque - self.last_torque) ** 2).sum(),
+            "head_on_floor": np.linalg.norm(self.force("head_force")),
+            "off_balance": (flag == 0) * np.linalg.norm((self.field("subtree_com")[1] - between_feet)[:2]),
         }
         self.last_rate, self.last_torque = rate, self.torque
         return terms

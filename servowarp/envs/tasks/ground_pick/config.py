@@ -50,7 +50,7 @@ class GroundPickConfig(LeggedConfig):
                 "feet_down": Term(own.feet_down),
                 "feet_flat": feet_flat,
                 "head_speed": Term(own.head_speed),
-                "head_on_floor": Term(own.head_on_floor, head),
+                "head_on_floor": floor.head_on_floor(robot, free=1.0),
                 "landing": landing,
                 "action_rate": Term(rewards.action_rate),
                 "head_action_rate": Term(own.head_action_rate),

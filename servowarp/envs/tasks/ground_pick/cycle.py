@@ -7,7 +7,7 @@ import warp as wp
 
 from servowarp.envs.parts.anatomy import Anatomy
 from servowarp.envs.terms.base import Term
-from servowarp.envs.terms.floor import add_floor_sensor, add_floor_sensors
+from servowarp.envs.terms.floor import add_floor_sensors, add_head_sensor
 from servowarp.envs.terms.robot import OBJECT, SENSOR, Robot, add_site_sensor
 from servowarp.envs.terms.state import State, age, control_period
 from servowarp.runtime.kernels import Reals, Struct, func, vector_at
@@ -32,7 +32,7 @@ def add_sensors(spec: mujoco.MjSpec, anatomy: Anatomy) -> None:
     for number, site in enumerate(anatomy.foot_sites):
         add_site_sensor(spec, f"sole_normal_{number}", SENSOR.mjSENS_FRAMEZAXIS, site)
     add_floor_sensors(spec, anatomy)
-    add_floor_sensor(spec, anatomy, "head_force", (anatomy.parts.head_links or ())[0])
+    add_head_sensor(spec, anatomy)
 
 
 @func

@@ -20,7 +20,6 @@ from servowarp.envs.terms.state import (
 )
 from servowarp.runtime.kernels import Ints, Ints1D, func, vector_at
 
-_FREE_TOUCH = 1.0  # N on the head
 _LOWEST, _PATH_WIDTH = 0.005, 0.05
 
 
@@ -28,13 +27,12 @@ _LOWEST, _PATH_WIDTH = 0.005, 0.05
 class Head:
     position: int  # addresses in `sensordata`
     direction: int
-    force: int
     standing_height: float  # of the beak
 
 
 def make_head(robot: Robot) -> Any:
     height = robot.sim.start.site(robot.anatomy.parts.beak).xpos[2] - robot.anatomy.floor_height
-    addresses = {"position": "beak_position", "direction": "beak_direction", "force": "head_force"}
+    addresses = {"position": "beak_position", "direction": "beak_direction"}
     return struct(Head, standing_height=height, **{key: robot.sensor(name) for key, name in addresses.items()})
 
 
@@ -57,11 +55,6 @@ def beak_direction(state: State, own: Head, world: int) -> float:
 def beak_path(state: State, own: Head, world: int) -> float:
     target = wp.lerp(own.standing_height, _LOWEST, wp.smoothstep(0.0, 1.0, down(state, world)))
     return wp.exp(-wp.abs(_height(state, own, world) - target) / _PATH_WIDTH)
-
-
-@func
-def head_on_floor(state: State, own: Head, world: int) -> float:
-    return wp.max(wp.length(vector_at(state.sensordata, world, own.force)) - _FREE_TOUCH, 0.0)
 
 
 @func

@@ -13,7 +13,7 @@ from servowarp.envs.tasks.sit_stand.settings import Commands, Noise, Rewards, Va
 from servowarp.envs.tasks.sit_stand.success import HoldsBothPostures
 from servowarp.envs.terms import commands, events, floor, observations, rewards
 from servowarp.envs.terms.base import Term, Terms, signs
-from servowarp.envs.terms.robot import Robot
+from servowarp.envs.terms.robot import OBJECT, SENSOR, Robot
 from servowarp.envs.terms.settings import HEAD_AT_REST
 from servowarp.envs.terms.state import tilt_cosine
 from servowarp.envs.terms.task import FALL_TILT, LeggedConfig, Tilt
@@ -66,6 +66,8 @@ class SitStandConfig(LeggedConfig):
                 "angular_momentum": rewards.angular_momentum(robot),
                 "joint_limits": rewards.joint_limits(robot),
                 "self_collision": rewards.self_collision(robot),
+                "head_on_floor": floor.head_on_floor(robot, free=0.0),
+                "off_balance": own.off_balance(robot),
             },
             failures={"fell": events.fall(robot, self.max_tilt, least_height=0)},
             commands={
@@ -78,12 +80,15 @@ class SitStandConfig(LeggedConfig):
 
     def edit_spec(self, spec: mujoco.MjSpec) -> None:
         anatomy, parts = self.anatomy, self.anatomy.parts
-        floor.require(anatomy, self.task, ("head", "sit_pose", "sit_height", "stand_height"))
+        floor.require(anatomy, self.task, ("head", "head_links", "sit_pose", "sit_height", "stand_height"))
         floor.require_collider(anatomy, self.task, anatomy.scene.model.body(anatomy.trunk).id)
         if (parts.sit_height or 0) >= (parts.stand_height or 0):
             raise ServowarpError("parts.sit_height must be below parts.stand_height")
         super().edit_spec(spec)
         floor.add_floor_sensors(spec, anatomy)
+        floor.add_head_sensor(spec, anatomy)
+        whole = {"objtype": OBJECT.mjOBJ_BODY, "objname": anatomy.root}
+        spec.add_sensor(name="task_centre_of_mass", type=SENSOR.mjSENS_SUBTREECOM, **whole)
 
     def for_evaluation(self, command: tuple[float, float, float] | None, calm: bool) -> Self:
         asked = self.commands.replace(alternate=True, **HEAD_AT_REST if calm else {})

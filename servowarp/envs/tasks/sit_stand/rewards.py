@@ -6,7 +6,7 @@ import warp as wp
 
 from servowarp.envs.tasks.sit_stand.posture import Posture, height_error, joint_error
 from servowarp.envs.terms.base import Term, struct
-from servowarp.envs.terms.rewards import HEAD_JOINTS, head_error
+from servowarp.envs.terms.rewards import HEAD_JOINTS, Address, head_error
 from servowarp.envs.terms.robot import Robot
 from servowarp.envs.terms.state import (
     State,
@@ -14,11 +14,12 @@ from servowarp.envs.terms.state import (
     bell,
     control_period,
     joint_torque,
+    level,
     tilt_cosine,
     trunk_height,
     world_velocity,
 )
-from servowarp.runtime.kernels import Floats, Floats1D, func
+from servowarp.runtime.kernels import Floats, Floats1D, func, vector_at
 
 _FASTEST_DROP, _FASTEST_RISE = 0.05, 0.08
 _RISE_PAYS_TO = 0.01  # over the standing height
@@ -148,3 +149,16 @@ def _torque_rate(state: State, own: LastTorques, world: int) -> float:
 
 def torque_rate(robot: Robot) -> Term:
     return Term(_torque_rate, struct(LastTorques, values=robot.zeros(robot.joints)))
+
+
+@func
+def _off_balance(state: State, own: Address, world: int) -> float:
+    middle = wp.vec3()
+    for foot in range(state.feet.shape[0]):
+        middle += vector_at(state.sensordata, world, state.feet[foot].position) / float(state.feet.shape[0])
+    return (1.0 - state.commands[world, 0]) * wp.length(level(vector_at(state.sensordata, world, own.value) - middle))
+
+
+def off_balance(robot: Robot) -> Term:
+    """While it should stand: how far the centre of mass is from over the middle of the feet."""
+    return Term(_off_balance, struct(Address, value=robot.sensor("centre_of_mass")))

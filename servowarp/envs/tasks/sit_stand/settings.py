@@ -56,3 +56,6 @@ class Rewards(Settings):
     angular_momentum: Staged = -0.02
     joint_limits: Staged = -1.0
     self_collision: Staged = -1.0
+    # The recipe has neither. Without them a short training ends with a duck that stays seated, or leans on its head.
+    head_on_floor: Staged = 0.0
+    off_balance: Staged = 0.0
