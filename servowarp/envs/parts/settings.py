@@ -36,4 +36,7 @@ class Parts(Settings):
     """For sit-stand: rad by joint name or pattern, over the start pose."""
     sit_height: Positive | None = None
     """m of the trunk's origin over the floor."""
+    crouch_pose: dict[str, Number] | None = None
+    """Balanced on flat feet, just off the seat. It is given as `sit_pose` is."""
+    crouch_height: Positive | None = None
     stand_height: Positive | None = None

@@ -106,6 +106,28 @@ def test_sit_stand_starts_in_either_posture_whatever_the_flag():
     assert not read(env.task.commands)[:, [1, 2, *range(7, 13)]].any()
 
 
+def test_the_way_through_the_crouch_is_balanced_and_the_rewards_follow_it():
+    starts = {"seated_share": 0, "midway_share": 1, "start_tilt": 0}
+    env = make("sit_stand", worlds=32, commands={"by_crouch": True}, variation=starts)
+    model, qpos = env.sim.model, read(env.sim.qpos)
+    data = mujoco.MjData(model)
+    assert qpos[:, 2].min() < 0.08 and qpos[:, 2].max() > 0.11
+    for data.qpos in qpos:
+        mujoco.mj_forward(model, data)
+        sole = data.site("left_foot")
+        ahead, _, _ = (data.subtree_com[1] - sole.xpos) @ sole.xmat.reshape(3, 3)
+        assert abs(ahead) < 0.01
+    rest(env, 1)
+    blend = np.clip((0.115 - qpos[:, 2]) / 0.055, 0, 1)
+    crouch = np.array([0, -0.0873, -0.3, 1.4, 1.45, 0, 0.0873, 0.3, -1.4, -1.45])
+    way = zip(env.home[LEGS], crouch, SIT, strict=True)
+    targets = np.column_stack([np.interp(blend, [0, 0.045 / 0.055, 1], angles) for angles in way])
+    errors = read(env.buffers.terms)[:, list(env.task.reward_terms).index("leg_error")]
+    np.testing.assert_allclose(errors, np.abs(env.sim.joint_positions()[:, LEGS] - targets).mean(axis=1), atol=1e-4)
+    with pytest.raises(sw.ServowarpError, match="must lie between"):
+        make("sit_stand", commands={"by_crouch": True}, parts={"crouch_height": 0.05})
+
+
 def test_a_pick_takes_4_s_from_a_uniform_phase_with_an_imu_up_to_3_steps_late():
     env = make("ground_pick", actuator="pd", worlds=64, noise=QUIET | {"imu_lag_share": 0.75})
     true, phases = [], []

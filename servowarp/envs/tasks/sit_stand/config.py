@@ -32,7 +32,7 @@ class SitStandConfig(LeggedConfig):
     rewards: Rewards = Rewards()
 
     def terms(self, robot: Robot) -> Terms:
-        target = posture.make_posture(robot)
+        target = posture.make_posture(robot, self.commands.by_crouch)
         return Terms(
             observations={
                 **observations.proprioception(robot),
@@ -84,6 +84,10 @@ class SitStandConfig(LeggedConfig):
         floor.require_collider(anatomy, self.task, anatomy.scene.model.body(anatomy.trunk).id)
         if (parts.sit_height or 0) >= (parts.stand_height or 0):
             raise ServowarpError("parts.sit_height must be below parts.stand_height")
+        if self.commands.by_crouch:
+            floor.require(anatomy, "commands.by_crouch", ("crouch_pose", "crouch_height"))
+            if not (parts.sit_height or 0) < (parts.crouch_height or 0) < (parts.stand_height or 0):
+                raise ServowarpError("parts.crouch_height must lie between parts.sit_height and parts.stand_height")
         super().edit_spec(spec)
         floor.add_floor_sensors(spec, anatomy)
         floor.add_head_sensor(spec, anatomy)
@@ -92,7 +96,9 @@ class SitStandConfig(LeggedConfig):
 
     def for_evaluation(self, command: tuple[float, float, float] | None, calm: bool) -> Self:
         asked = self.commands.replace(alternate=True, **HEAD_AT_REST if calm else {})
-        return super().for_evaluation(command, calm).replace(commands=asked, max_tilt=FALL_TILT)
+        evaluated = super().for_evaluation(command, calm)
+        starts = evaluated.variation.replace(midway_share=0.0)
+        return evaluated.replace(commands=asked, variation=starts, max_tilt=FALL_TILT)
 
     def success(self, sim: Sim, task: Any) -> Success:
         return HoldsBothPostures(sim, self.anatomy, task.commands)

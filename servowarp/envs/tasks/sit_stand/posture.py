@@ -25,14 +25,31 @@ _LOWEST_STAND = -0.005  # m from the standing height
 class Posture:
     blend: Floats1D  # of each world: 0 standing, 1 seated
     sit: Floats1D  # rad from the start pose, for each joint
+    midway: Floats1D  # the same, where the target's way turns
+    midway_blend: float
     stand_height: float
     sit_height: float
 
 
-def make_posture(robot: Robot) -> Any:
+def make_posture(robot: Robot, by_crouch: bool) -> Any:
     parts = robot.anatomy.parts
-    sit = robot.array(robot.anatomy.by_joint(parts.sit_pose or {}, robot.home) - robot.home)
-    return struct(Posture, blend=robot.zeros(), sit=sit, stand_height=parts.stand_height, sit_height=parts.sit_height)
+    heights = {"stand_height": parts.stand_height or 0, "sit_height": parts.sit_height or 0}
+    sit = robot.anatomy.by_joint(parts.sit_pose or {}, robot.home) - robot.home
+    midway, blend = sit / 2, 0.5
+    if by_crouch:
+        midway = robot.anatomy.by_joint(parts.crouch_pose or {}, robot.home) - robot.home
+        blend = np.interp(parts.crouch_height or 0, sorted(heights.values()), [1, 0])
+    way = {"sit": robot.array(sit), "midway": robot.array(midway), "midway_blend": float(blend)}
+    return struct(Posture, blend=robot.zeros(), **way, **heights)
+
+
+@func
+def _target(posture: Posture, blend: float, joint: int) -> float:
+    """rad from the start pose."""
+    if blend < posture.midway_blend:
+        return posture.midway[joint] * blend / posture.midway_blend
+    share = (blend - posture.midway_blend) / (1.0 - posture.midway_blend)
+    return wp.lerp(posture.midway[joint], posture.sit[joint], share)
 
 
 @func
@@ -42,7 +59,7 @@ def height_error(state: State, posture: Posture, world: int) -> float:
 
 @func
 def joint_error(state: State, posture: Posture, world: int, joint: int) -> float:
-    return joint_offset(state, world, joint) - posture.blend[world] * posture.sit[joint]
+    return joint_offset(state, world, joint) - _target(posture, posture.blend[world], joint)
 
 
 @wp.struct
@@ -82,6 +99,7 @@ class Start:
     posture: Posture
     tilt: float
     seated_share: float
+    midway_share: float
     seated_noise: float
     seated_lift: wp.vec2
     standing_lift: wp.vec2
@@ -92,14 +110,16 @@ def _start(state: State, own: Start, world: int) -> None:
     key, qpos, at = stream_key(state.counters, world, _START, PER_EPISODE), state.start_qpos, state.trunk_qpos
     is_seated = uniform(key, 0) < own.seated_share
     lift = wp.where(is_seated, own.seated_lift, own.standing_lift)
-    height = wp.where(is_seated, own.posture.sit_height, own.posture.stand_height)
+    is_midway = uniform(key, 4) < own.midway_share
+    blend = wp.where(is_seated, 1.0, wp.where(is_midway, own.posture.midway_blend * uniform(key, 5), 0.0))
+    height = wp.lerp(own.posture.stand_height, own.posture.sit_height, blend)
     qpos[world, at + 2] = qpos.dtype(state.floor_height + height + wp.lerp(lift[0], lift[1], uniform(key, 1)))
     heading = wp.quat(vector_at(qpos, world, at + 4), float(qpos[world, at + 3]))
     set_start_rotation(state, world, heading * wp.quat_rpy(own.tilt * centred(key, 2), own.tilt * centred(key, 3), 0.0))
     for joint in range(state.joints.shape[0]):
-        random = wp.rand_init(key, 4 + joint)
-        seated = own.posture.sit[joint] + own.seated_noise * wp.randn(random)
-        angle = state.joints[joint].home + wp.where(is_seated, seated, 0.0)
+        random = wp.rand_init(key, 6 + joint)
+        noise = wp.where(is_seated, own.seated_noise * wp.randn(random), 0.0)
+        angle = state.joints[joint].home + _target(own.posture, blend, joint) + noise
         qpos[world, state.joints[joint].slot.qpos] = qpos.dtype(angle)
 
 
@@ -110,6 +130,7 @@ def start(posture: Any, given: Variation) -> Term:
         posture=posture,
         tilt=given.start_tilt,
         seated_share=given.seated_share,
+        midway_share=given.midway_share,
         seated_noise=given.seated_noise,
         seated_lift=wp.vec2(*given.seated_height),
         standing_lift=wp.vec2(*np.add(given.start_height, _LOWEST_STAND)),

@@ -15,6 +15,8 @@ class Commands(HeadCommands):
     """Always ask for the other posture, in place of a draw at even odds."""
     change_seconds: Positive = 2.0
     """That the hidden target takes from one posture to the other."""
+    by_crouch: bool = False
+    """The hidden target passes through `parts.crouch_pose`, in place of a straight line between the postures."""
 
 
 class Noise(settings.Noise):
@@ -27,6 +29,8 @@ class Variation(settings.Variation):
     start_tilt: NonNegative = math.radians(8)
     """Of roll, and of pitch."""
     seated_share: Share = 0.5
+    midway_share: Share = 0.0
+    """Of the other starts: on the hidden target's way, between standing and the crouch, or half way down."""
     seated_noise: NonNegative = 0.1
     """rad, Gaussian, on every joint of a seated start."""
     seated_height: settings.Span = (0.0, 0.015)
