@@ -29,11 +29,15 @@ stacks: .venv-oldest/.oldest .venv-newest/.newest
 bench: .venv/.full .venv-peer/.peer .venv-oldest/.oldest
 	$(BIN)/python -m benchmarks $(ARGS)
 
-gpu-check: .venv/.cuda
-	$(BIN)/python -m benchmarks.gpu --check
-	$(BIN)/pytest tests/actuators tests/sim tests/envs tests/identification/test_rollout.py tests/law
-	$(BIN)/servowarp probe home --engine mjwarp --out runs/gpu-check
-	$(BIN)/python -m benchmarks.gpu
+# In an environment of its own, since .venv may hold a torch without CUDA.
+gpu-check: .venv-cuda/.cuda .venv-newest/.newest
+	.venv-cuda/bin/python -m benchmarks.gpu --check
+	.venv-cuda/bin/pytest tests/actuators tests/sim tests/envs tests/law tests/identification tests/training
+	.venv-cuda/bin/servowarp probe home --engine mjwarp --out runs/gpu-check/home
+	rm -rf runs/gpu-check/train
+	.venv-cuda/bin/servowarp train recipe --iterations 20 --deterministic --out runs/gpu-check/train
+	.venv-newest/bin/pytest tests/integrations/mjlab
+	.venv-cuda/bin/python -m benchmarks.gpu
 
 reference: .venv/.full
 	$(BIN)/python -m tests.law.make_reference $(ARGS)
@@ -41,6 +45,6 @@ reference: .venv/.full
 golden: .venv/.full
 	PYTHONPATH=$$(scripts/release a5b0654) $(BIN)/python tests/golden.py tests/stored/0.1/golden.npz
 
-.venv/.base .venv/.full .venv/.cuda .venv-peer/.peer .venv-oldest/.oldest .venv-newest/.newest: pyproject.toml scripts/environment
+.venv/.base .venv/.full .venv-cuda/.cuda .venv-peer/.peer .venv-oldest/.oldest .venv-newest/.newest: pyproject.toml scripts/environment
 	scripts/environment $(@D) $(subst .,,$(@F))
 	touch $@

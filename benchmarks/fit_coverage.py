@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from benchmarks.fit_terms import TRUTHS
 from servowarp.identification import FitConfig, SyntheticConfig
 from servowarp.identification.fitting import fit_logs
 from servowarp.identification.synthetic import synthesize
@@ -17,9 +18,10 @@ def main() -> None:
     parser.add_argument("--model", default="m3")
     parser.add_argument("--sets", type=int, default=50)
     parser.add_argument("--noise", type=float, default=0.002, help="rad")
+    parser.add_argument("--lacking", choices=TRUTHS, default="none", help="a term that the logs have and the fit lacks")
     options = parser.parse_args()
 
-    truth = load_servo(options.servo, options.model).replace(command_delay=0.01)
+    truth = load_servo(options.servo, options.model).replace(command_delay=0.01, **TRUTHS[options.lacking])
     covered, misses = defaultdict(list), defaultdict(list)
     for seed in range(options.sets):
         logs = synthesize(SyntheticConfig(servo=truth, noise=options.noise, seed=seed))

@@ -4,13 +4,10 @@ The cost is that of `scene.write_data_to_sim()`: all that mjlab does for its act
 The two take turns at every control step, so that they meet the machine in the same state.
 """
 
-import argparse
-import json
 import statistics
 from collections.abc import Iterator
 from functools import partial
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +15,8 @@ import torch
 from benchmarks.timing import in_turns, ratios, seconds, spread
 from benchmarks.workload import SUBSTEPS, offsets
 from tests.integrations.mjlab.pair import RECIPE, ours, theirs
+
+BAMS_SAG = {"vin_drop_resistance_range": (0, 0.073)}  # our drop gain of 0.2, times kt
 
 
 def control_step(env: Any, rows: Iterator[torch.Tensor]) -> tuple[float, float]:
@@ -31,23 +30,16 @@ def control_step(env: Any, rows: Iterator[torch.Tensor]) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, help="a JSON file for BAM's physics steps per second")
-    out = parser.parse_args().out
     print(", ".join(f"{name} {metadata.version(name)}" for name in ("mjlab", "mujoco-warp", "warp-lang")))
-    rates = {}
     for worlds in (64, 1024):
         envs = {"ours": ours(worlds, **RECIPE, vin_drop_gain_range=(0, 0.2))}
-        envs["BAM"] = theirs(worlds, **RECIPE, vin_drop_resistance_range=(0, 0.073))  # the same sag, times kt
+        envs["BAM"] = theirs(worlds, **RECIPE, **BAMS_SAG)
         rows = torch.tensor(offsets(worlds), dtype=torch.float32)
         turns = {name: partial(control_step, env, iter(rows)) for name, env in envs.items()}
         taken = in_turns(turns, len(rows) - 1)
         cost = {name: [actuator for actuator, _ in pairs] for name, pairs in taken.items()}
-        rates[worlds] = [worlds / whole for _, whole in taken["BAM"]]
         print(f"{worlds} worlds: ours {spread(cost['ours'], '.0f', 1e6)} µs, BAM {spread(cost['BAM'], '.0f', 1e6)} µs")
         print(f"  times less: {spread(ratios(cost['BAM'], cost['ours']))}")
-    if out:
-        out.write_text(json.dumps(rates))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The GPU path, on a CPU that is held to a GPU's rules. These also run on the oldest stack."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import warp as wp
@@ -90,6 +92,34 @@ def test_the_device_is_a_setting(tmp_path):
     assert make(chain(tmp_path), engine="mjwarp", device="cpu").device == "cpu"
     with pytest.raises(sw.ServowarpError, match="there is no 'cuda:7'; choose from auto, cpu"):
         make(chain(tmp_path), engine="auto", device="cuda:7")
+
+
+def test_determinism_reaches_mujoco_warp_or_is_refused(tmp_path):
+    with strict():
+        options = make(chain(tmp_path), engine="mjwarp").engine.warp_model.opt
+        if hasattr(options, "deterministic"):
+            options, before = make(chain(tmp_path), engine="mjwarp", deterministic=True).engine.warp_model.opt, options
+            assert options.deterministic and not before.deterministic
+        else:
+            with pytest.raises(sw.ServowarpError, match="cannot be deterministic"):
+                make(chain(tmp_path), engine="mjwarp", deterministic=True)
+
+
+def test_a_step_waits_for_torchs_side_stream_which_then_waits_for_it(tmp_path, monkeypatch):
+    torch, streams = pytest.importorskip("torch"), mock.Mock()
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "default_stream", lambda _: streams.default)
+    monkeypatch.setattr(wp, "stream_from_torch", lambda stream: stream)
+    monkeypatch.setattr(wp, "get_stream", lambda _: streams.ours)
+    sim = make(chain(tmp_path))
+    monkeypatch.setattr(sim.engine, "run", lambda _: streams.work())
+    in_order = [mock.call.ours.wait_stream(streams.side), mock.call.work(), mock.call.side.wait_stream(streams.ours)]
+    for current, expected in ((streams.default, [mock.call.work()]), (streams.side, in_order)):
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda _, current=current: current)
+        streams.reset_mock()
+        with strict():
+            sim.step(sim.home)
+        assert streams.mock_calls == expected
 
 
 def test_a_step_and_a_restart_keep_to_their_counts_of_launches(monkeypatch):

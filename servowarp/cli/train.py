@@ -38,7 +38,7 @@ def train(
     engine: Annotated[str | None, Option(help="auto, mujoco or mjwarp. [default: auto]")] = None,
     threads: Annotated[int | None, Option(help="For physics and for torch. [default: every core]")] = None,
     deterministic: Annotated[
-        bool, Option("--deterministic", help="Use only torch's deterministic algorithms.")
+        bool, Option("--deterministic", help="Use only the deterministic algorithms of torch and MuJoCo Warp.")
     ] = False,
     changes: Changes = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out, with its settings.")] = False,

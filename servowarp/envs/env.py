@@ -9,6 +9,7 @@ from servowarp.envs.actions import driven_columns, scale_and_offset, to_targets
 from servowarp.envs.episodes import DIVERGED, RUNNING, Episodes
 from servowarp.envs.task import Buffers, EnvConfig
 from servowarp.runtime.kernels import Floats, Ints1D, Mask, bind, kernel
+from servowarp.runtime.streams import in_turn_with_torch
 from servowarp.sim import arrays
 from servowarp.sim.sim import Sim
 
@@ -88,12 +89,17 @@ class Env:
             self.sim.reset(worlds, seed=seed)
             self.config = self.config.replace(seed=seed)
         self._follow_curriculum()
-        arrays.load_mask(self.buffers.chosen, worlds)
-        self._restart_chosen()
+        with in_turn_with_torch(self.device):
+            arrays.load_mask(self.buffers.chosen, worlds)
+            self._restart_chosen()
 
     def step(self, actions: Any) -> None:
         """One control step. `actions` is (worlds, joints): NumPy, torch or Warp."""
-        arrays.load(self._given, actions, "actions")
+        with in_turn_with_torch(self.device):
+            arrays.load(self._given, actions, "actions")
+            self._step()
+
+    def _step(self) -> None:
         self._follow_curriculum()
         self._to_targets()
         self.sim.step(self._targets)

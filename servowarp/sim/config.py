@@ -57,6 +57,8 @@ class SimConfig(Settings):
     engine: Literal["auto", "mujoco", "mjwarp"] = "auto"
     device: str = "auto"
     """A Warp device, such as "cpu" or "cuda:1". With "auto", mjwarp takes Warp's current one."""
+    deterministic: bool = False
+    """Turn on MuJoCo Warp's determinism on a GPU. A run on a CPU repeats without it."""
     seed: Annotated[Integer, Field(ge=0)] = 0
     timestep: Annotated[Positive, Field(ge=1e-6, le=1)] | None = None
     """s of one physics step. None keeps the XML's."""

@@ -17,6 +17,7 @@ from servowarp.actuators.groups import compile_spec, prepare
 from servowarp.errors import ServowarpError, suggest
 from servowarp.files import naming
 from servowarp.runtime.kernels import Ints1D, Mask, bind, bind_worlds, kernel
+from servowarp.runtime.streams import in_turn_with_torch
 from servowarp.runtime.threads import in_turn
 from servowarp.sim import arrays, health, robot
 from servowarp.sim.config import MAX_SUBSTEPS, SimConfig
@@ -156,20 +157,21 @@ class Sim(HasParameters):
         `qpos` and `qvel` replace the start state: one row, or a row for every world of the batch.
         `seed` starts all randomness again, as in a new `Sim` with that seed.
         """
-        arrays.load_mask(self._mask, worlds)
-        given = {name: values for name, values in (("qpos", qpos), ("qvel", qvel)) if values is not None}
-        for name, values in given.items():
-            arrays.load(self._overrides[name][0], values, f"{name} values")
-        if seed is not None:
-            if worlds is not None:
-                raise ServowarpError("a new seed resets every world; leave `worlds` out")
-            self.config = self.config.replace(seed=seed)
-            self.drive.random.reseed(seed)
-        restart = self._restarts[tuple(given)]
-        if self.drive.has_plain_reset:
-            self.engine.run(restart)
-        else:
-            restart()
+        with in_turn_with_torch(self.device):
+            arrays.load_mask(self._mask, worlds)
+            given = {name: values for name, values in (("qpos", qpos), ("qvel", qvel)) if values is not None}
+            for name, values in given.items():
+                arrays.load(self._overrides[name][0], values, f"{name} values")
+            if seed is not None:
+                if worlds is not None:
+                    raise ServowarpError("a new seed resets every world; leave `worlds` out")
+                self.config = self.config.replace(seed=seed)
+                self.drive.random.reseed(seed)
+            restart = self._restarts[tuple(given)]
+            if self.drive.has_plain_reset:
+                self.engine.run(restart)
+            else:
+                restart()
 
     def _restart(self, overridden: tuple[str, ...]) -> None:
         self.engine.clear(self._mask)
@@ -184,8 +186,9 @@ class Sim(HasParameters):
 
     def step(self, targets: Any) -> None:
         """One control step. `targets` is (worlds, joints) or (joints,) in rad: NumPy, torch or Warp."""
-        arrays.load(self._given, targets, "targets")
-        self.engine.run(self._run_step)
+        with in_turn_with_torch(self.device):
+            arrays.load(self._given, targets, "targets")
+            self.engine.run(self._run_step)
         # On a GPU a look would stall the stream: there, call `health()` when it suits.
         if self.device.is_cpu and not self._has_warned and self.status.numpy().any():
             self._has_warned = True
@@ -284,4 +287,4 @@ def _make_engine(config: SimConfig, model: mujoco.MjModel) -> Engine:
     from servowarp.sim.engines.mjwarp_engine import MjwarpEngine
 
     with wp.ScopedDevice(None if config.device == "auto" else config.device):
-        return MjwarpEngine(model, config.worlds, config.max_contacts, config.graph)
+        return MjwarpEngine(model, config.worlds, config.max_contacts, config.graph, config.deterministic)

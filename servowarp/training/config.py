@@ -63,7 +63,7 @@ class TrainConfig(Settings):
     iterations: Count = 2000
     checkpoint_every: Count = 25
     deterministic: bool = False
-    """Use only torch's deterministic algorithms."""
+    """Use only the deterministic algorithms of torch and MuJoCo Warp."""
 
     @classmethod
     def load(cls, source: str | Path, task: str | None = None) -> Self:

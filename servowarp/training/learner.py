@@ -73,7 +73,7 @@ class Learner:
         ppo = config.ppo
         if ppo.minibatches > ppo.rollout_steps * config.env.worlds:
             raise ServowarpError("ppo.minibatches is more than the samples in a rollout; lower it, or add worlds")
-        self.env = env = Env(config.env)
+        self.env = env = Env(config.env.replace(deterministic=config.deterministic or config.env.deterministic))
         if env.device.is_cuda and not torch.cuda.is_available():
             raise ServowarpError("this torch has no CUDA; install one that does, or train with --engine mujoco")
         if ppo.symmetry and not env.task.mirrors():

@@ -24,7 +24,7 @@ from servowarp.training.onnx_export import export
 Report = Callable[[int, int, Mapping[str, float]], None]
 """Called with the iterations finished, their total, and the last one's scalars."""
 
-_OF_THE_MACHINE = ("env.threads", "env.engine", "env.device", "env.graph", "env.max_contacts")
+_OF_THE_MACHINE = ("env.threads", "env.engine", "env.device", "env.graph", "env.deterministic", "env.max_contacts")
 _FREE_ON_RESUME = ("iterations", "checkpoint_every", *_OF_THE_MACHINE)
 
 

@@ -33,7 +33,9 @@ def _flag_counts(nefc: Ints1D, njmax: int, nacon: Ints1D, naconmax: int, status:
 
 
 class MjwarpEngine(WarpHost):
-    def __init__(self, model: mujoco.MjModel, worlds: int, max_contacts: int | None, graph: bool) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, worlds: int, max_contacts: int | None, graph: bool, deterministic: bool = False
+    ) -> None:
         contacts, rows = _buffer_sizes(model, max_contacts)
         try:
             parts = mjw.put_model(model), mjw.make_data(model, nworld=worlds, nconmax=contacts, njmax=rows)
@@ -42,6 +44,10 @@ class MjwarpEngine(WarpHost):
         super().__init__(model, *parts)
         if hasattr(self.warp_model.opt, "warn_overflow"):
             self.warp_model.opt.warn_overflow = False
+        if deterministic and self.device.is_cuda:
+            if not hasattr(self.warp_model.opt, "deterministic"):
+                raise ServowarpError('this MuJoCo Warp cannot be deterministic; upgrade it, or set engine = "mujoco"')
+            self.warp_model.opt.deterministic = True
         self._capture, self._is_running = graph and can_capture(self.device), False
         self.replays: dict[Callable[[], None], GraphReplay] = {}
         """Dropped whenever an array is replaced or newly watched, which a captured graph would not notice."""

@@ -1,0 +1,32 @@
+"""Keeping our launches in order with torch's work on a GPU."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import warp as wp
+
+
+@contextmanager
+def in_turn_with_torch(device: Any) -> Iterator[None]:
+    """Launches within run after what torch has queued on its current stream, and before what it queues next."""
+    theirs = _side_stream(device)
+    if theirs is None:
+        yield
+        return
+    ours = wp.get_stream(device)
+    ours.wait_stream(theirs)
+    try:
+        yield
+    finally:
+        theirs.wait_stream(ours)
+
+
+def _side_stream(device: Any) -> wp.Stream | None:
+    """torch's current stream, unless that is the default one, which CUDA itself orders with Warp's."""
+    torch = sys.modules.get("torch")
+    if not device.is_cuda or device.is_capturing or torch is None or not torch.cuda.is_initialized():
+        return None
+    current = torch.cuda.current_stream(device.ordinal)
+    return None if current == torch.cuda.default_stream(device.ordinal) else wp.stream_from_torch(current)
