@@ -128,6 +128,17 @@ def test_the_way_through_the_crouch_is_balanced_and_the_rewards_follow_it():
         make("sit_stand", commands={"by_crouch": True}, parts={"crouch_height": 0.05})
 
 
+def test_a_duck_that_stays_seated_strays_once_the_target_is_that_far_above_it():
+    seated = {"seated_share": 1, "seated_noise": 0, "seated_height": (0, 0), "start_tilt": 0}
+    env = make("sit_stand", max_height_error=0.02, commands={"alternate": True}, variation=seated)
+    action, ended = np.zeros(14), []
+    action[LEGS] = SIT - env.home[LEGS]
+    for _ in range(45):
+        env.step(action)
+        ended.append(read(env.episodes.terminated))
+    np.testing.assert_allclose(0.02 * np.argmax(ended, axis=0), 2 * 0.02 / 0.055, atol=0.08)
+
+
 def test_a_pick_takes_4_s_from_a_uniform_phase_with_an_imu_up_to_3_steps_late():
     env = make("ground_pick", actuator="pd", worlds=64, noise=QUIET | {"imu_lag_share": 0.75})
     true, phases = [], []

@@ -18,6 +18,7 @@ from servowarp.envs.terms.settings import HEAD_AT_REST
 from servowarp.envs.terms.state import tilt_cosine
 from servowarp.envs.terms.task import FALL_TILT, LeggedConfig, Tilt
 from servowarp.errors import ServowarpError
+from servowarp.settings import Positive
 from servowarp.sim.sim import Sim
 
 
@@ -26,6 +27,8 @@ class SitStandConfig(LeggedConfig):
     robot: Annotated[str | Path, EnvConfig.model_fields["robot"]] = floor.GROUND_ROBOT
     episode_seconds: Annotated[float, EnvConfig.model_fields["episode_seconds"]] = 12.0
     max_tilt: Tilt = math.pi
+    max_height_error: Positive | None = None
+    """m from the hidden target's height, past which an episode ends."""
     commands: Commands = Commands()
     noise: Noise = Noise()
     variation: Variation = Variation()
@@ -69,7 +72,10 @@ class SitStandConfig(LeggedConfig):
                 "head_on_floor": floor.head_on_floor(robot, free=0.0),
                 "off_balance": own.off_balance(robot),
             },
-            failures={"fell": events.fall(robot, self.max_tilt, least_height=0)},
+            failures={
+                "fell": events.fall(robot, self.max_tilt, least_height=0),
+                "strayed": posture.strayed(target, self.max_height_error or math.inf),
+            },
             commands={
                 "posture": posture.command(robot, target, self.commands),
                 "head": commands.head_pose(robot, self.commands),
@@ -98,7 +104,7 @@ class SitStandConfig(LeggedConfig):
         asked = self.commands.replace(alternate=True, **HEAD_AT_REST if calm else {})
         evaluated = super().for_evaluation(command, calm)
         starts = evaluated.variation.replace(midway_share=0.0)
-        return evaluated.replace(commands=asked, variation=starts, max_tilt=FALL_TILT)
+        return evaluated.replace(commands=asked, variation=starts, max_tilt=FALL_TILT, max_height_error=None)
 
     def success(self, sim: Sim, task: Any) -> Success:
         return HoldsBothPostures(sim, self.anatomy, task.commands)

@@ -63,6 +63,22 @@ def joint_error(state: State, posture: Posture, world: int, joint: int) -> float
 
 
 @wp.struct
+class Leeway:
+    posture: Posture
+    height: float
+
+
+@func
+def _strayed(state: State, own: Leeway, world: int) -> bool:
+    return wp.abs(height_error(state, own.posture, world)) > own.height
+
+
+def strayed(posture: Any, height: float) -> Term:
+    """The trunk is further than `height` from the target's."""
+    return Term(_strayed, struct(Leeway, posture=posture, height=height))
+
+
+@wp.struct
 class PostureCommand:
     posture: Posture
     clock: Clock
