@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import mujoco
 
+from servowarp.envs.schedule import StagedSize
 from servowarp.envs.task import EnvConfig, Success
 from servowarp.envs.tasks.sit_stand import posture
 from servowarp.envs.tasks.sit_stand import rewards as own
@@ -18,7 +19,6 @@ from servowarp.envs.terms.settings import HEAD_AT_REST
 from servowarp.envs.terms.state import tilt_cosine
 from servowarp.envs.terms.task import FALL_TILT, LeggedConfig, Tilt
 from servowarp.errors import ServowarpError
-from servowarp.settings import Positive
 from servowarp.sim.sim import Sim
 
 
@@ -27,8 +27,8 @@ class SitStandConfig(LeggedConfig):
     robot: Annotated[str | Path, EnvConfig.model_fields["robot"]] = floor.GROUND_ROBOT
     episode_seconds: Annotated[float, EnvConfig.model_fields["episode_seconds"]] = 12.0
     max_tilt: Tilt = math.pi
-    max_height_error: Positive | None = None
-    """m from the hidden target's height, past which an episode ends."""
+    max_height_error: StagedSize = 0.0
+    """m from the hidden target's height, past which an episode ends. 0 is off."""
     commands: Commands = Commands()
     noise: Noise = Noise()
     variation: Variation = Variation()
@@ -74,7 +74,7 @@ class SitStandConfig(LeggedConfig):
             },
             failures={
                 "fell": events.fall(robot, self.max_tilt, least_height=0),
-                "strayed": posture.strayed(target, self.max_height_error or math.inf),
+                "strayed": posture.strayed(robot, target, self.max_height_error),
             },
             commands={
                 "posture": posture.command(robot, target, self.commands),
@@ -104,7 +104,7 @@ class SitStandConfig(LeggedConfig):
         asked = self.commands.replace(alternate=True, **HEAD_AT_REST if calm else {})
         evaluated = super().for_evaluation(command, calm)
         starts = evaluated.variation.replace(midway_share=0.0)
-        return evaluated.replace(commands=asked, variation=starts, max_tilt=FALL_TILT, max_height_error=None)
+        return evaluated.replace(commands=asked, variation=starts, max_tilt=FALL_TILT, max_height_error=0.0)
 
     def success(self, sim: Sim, task: Any) -> Success:
         return HoldsBothPostures(sim, self.anatomy, task.commands)

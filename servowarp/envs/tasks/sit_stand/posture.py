@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
+from servowarp.envs.schedule import Stages
 from servowarp.envs.tasks.sit_stand.settings import Commands, Variation
 from servowarp.envs.terms.base import Term, struct
 from servowarp.envs.terms.clock import Clock, centred, clock_key, make_clock, tick
@@ -65,17 +66,17 @@ def joint_error(state: State, posture: Posture, world: int, joint: int) -> float
 @wp.struct
 class Leeway:
     posture: Posture
-    height: float
+    height: Floats1D
 
 
 @func
 def _strayed(state: State, own: Leeway, world: int) -> bool:
-    return wp.abs(height_error(state, own.posture, world)) > own.height
+    return own.height[0] > 0.0 and wp.abs(height_error(state, own.posture, world)) > own.height[0]
 
 
-def strayed(posture: Any, height: float) -> Term:
+def strayed(robot: Robot, posture: Any, height: float | Stages) -> Term:
     """The trunk is further than `height` from the target's."""
-    return Term(_strayed, struct(Leeway, posture=posture, height=height))
+    return Term(_strayed, struct(Leeway, posture=posture, height=robot.staged(height)))
 
 
 @wp.struct
