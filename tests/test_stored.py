@@ -12,7 +12,7 @@ import servowarp as sw
 from servowarp import probes
 from servowarp.envs import Policy
 from servowarp.identification import ScoreConfig, score
-from servowarp.training import TrainConfig, compare, export, train
+from servowarp.training import TrainConfig, compare, evaluate, export, train
 
 STORED = Path(__file__).parent / "stored" / "0.1"
 
@@ -81,6 +81,15 @@ def test_a_run_is_compared_exported_and_resumed(tmp_path):
     assert [opset.version for opset in new.opset_import] == [13]
     config = TrainConfig.load(run / "config.json")
     assert holds(config.model_dump(mode="json"), read("run/config.json")["config"])
+    assert train(config.replace(iterations=3), run, resume=True).iterations == 3
+
+
+def test_a_run_of_another_task_with_its_own_parts_is_evaluated_and_resumed(tmp_path):
+    run = Path(shutil.copytree(STORED / "../0.2/sit_run", tmp_path / "run"))
+    stored, config = read("../0.2/sit_run/config.json")["config"], TrainConfig.load(run / "config.json")
+    assert holds(config.model_dump(mode="json"), stored)
+    assert TrainConfig.load(STORED / "../0.2/sit.toml").env.parts.sit_height == config.env.parts.sit_height == 0.058
+    assert evaluate(run, worlds=1, duration=0.1, engine="mujoco").survival == 1
     assert train(config.replace(iterations=3), run, resume=True).iterations == 3
 
 
