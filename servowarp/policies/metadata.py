@@ -44,10 +44,12 @@ def describe_policy(env: Env) -> dict[str, Any]:
     about = {"joint_names": env.joint_names, TASK_KEY: {"task": env.config.task} | env.config.policy_settings()}
     if not terms:
         return about
-    is_some = env.joint_names != sim.joint_names
+    driven: dict[str, Any] = {}
+    if env.joint_names != sim.joint_names:
+        driven["joints"] = [re.escape(name) for name in env.joint_names]
     contract = Contract(
         joint_names=sim.joint_names,
-        **{"joints": [re.escape(name) for name in env.joint_names]} if is_some else {},
+        **driven,
         default_pose=sim.home.tolist(),
         action_scale=1.0,
         rate=round(1 / sim.control_dt, 9),

@@ -17,7 +17,7 @@ from servowarp.sim.config import SimConfig
 CONFIG, NATIVE = "robot.toml", "native.xml"
 _OURS = "<!-- The closest native actuators to a fit by servowarp."
 # How a fit was run is no part of the robot.
-_OF_THE_RUN = {"worlds", "engine", "device", "seed", "randomize", "max_contacts", "graph", "threads"}
+_OF_THE_RUN = {"worlds", "engine", "device", "seed", "randomize", "max_contacts", "graph", "threads", "deterministic"}
 _ALWAYS_WRITTEN = {"robot", "type"}
 
 

@@ -61,13 +61,16 @@ def launch(
         raise ServowarpError("jobs must be 1 or more, and is for local runs: a Dask cluster has its own workers")
     if jobs > 1 and config.env.threads is None:
         config = config.changed({"env": {"threads": max(1, cores() // jobs)}})
-    gates = list(dict.fromkeys(gates or [config.env.gate]))
+    own_gate = getattr(config.env, "gate", None)  # a task need not have one
+    chosen = list(dict.fromkeys(gates or [own_gate]))
     sides: dict[str, list[Path]] = {}
     runs: dict[Path, dict[str, Any]] = {}
     variants = _by_actuator(config, actuators, servo, **tuning or {})
-    for (label, variant), gate, seed in product(variants.items(), gates, dict.fromkeys(seeds)):
-        side = label if gates == [config.env.gate] else f"{label}-{gate}"
-        folder, env = Path(out).resolve() / side / f"seed-{seed}", variant.env.replace(gate=gate, seed=seed)
+    for (label, variant), gate, seed in product(variants.items(), chosen, dict.fromkeys(seeds)):
+        side = label if chosen == [own_gate] else f"{label}-{gate}"
+        folder, env = Path(out).resolve() / side / f"seed-{seed}", variant.env.replace(seed=seed)
+        if gate:
+            env = env.replace(gate=gate)
         if side not in sides:  # check every side before any of them trains
             Env(env.replace(worlds=1))
         sides.setdefault(side, []).append(folder)

@@ -10,7 +10,7 @@ from servowarp.identification.robot.collisions import Collider
 from servowarp.identification.robot.motions_clearance import Clearance
 from servowarp.identification.robot.native import native_mjcf
 from servowarp.reports.motions import describe_actuators
-from servowarp.reports.robot_files import write_robot_files
+from servowarp.reports.robot_files import robot_files
 from servowarp.results import Result
 from servowarp.sim.scene import Scene
 from tests.robots import chain
@@ -33,13 +33,13 @@ def test_the_native_model_has_the_solver_that_its_friction_and_the_setup_ask_for
     assert (option.iterations, option.impratio) == (100, 5)
 
 
-def test_robot_toml_has_the_robots_settings_and_no_idle_ones(tmp_path):
+def test_robot_toml_has_the_robots_settings_and_no_idle_ones():
     own = {"robot": "microduck", "iterations": 7, "cone": "elliptic", "pose": {"elbow": 0.5}, "set_down": False}
     setup = sw.SimConfig(**own, worlds=4, battery=BATTERY, actuator=sw.Bam(servo="sts3215", stiff_friction=False))
     results = {"setup": setup.model_dump(mode="json", exclude_none=True), "native": {"mjcf": None}}
     results |= {"robot": {"train_mae_rad": 0.1, "holdout_mae_rad": None}, "about": {"synthetic": True}}
-    write_robot_files(Result("fit", {}, results | {"obstacles": {"contacts": True, "limits": True}}), tmp_path)
-    assert tomllib.loads((tmp_path / "robot.toml").read_text("utf-8")) == own | {
+    files = robot_files(Result("fit", {}, results | {"obstacles": {"contacts": True, "limits": True}}))
+    assert tomllib.loads(files["robot.toml"]) == own | {
         "battery": {"capacity": 2, "curve": [[0, 6], [1, 8]]},
         "actuator": [{"type": "bam", "servo": "sts3215", "stiff_friction": False}],
     }

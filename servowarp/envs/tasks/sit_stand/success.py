@@ -39,4 +39,4 @@ class HoldsBothPostures(Success):
         self._posture = self._asked()
 
     def outcome(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._held.all(axis=1), self._missed
+        return self._held[:, 0] & self._held[:, 1], self._missed
