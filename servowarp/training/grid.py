@@ -61,7 +61,7 @@ def launch(
         raise ServowarpError("jobs must be 1 or more, and is for local runs: a Dask cluster has its own workers")
     if jobs > 1 and config.env.threads is None:
         config = config.changed({"env": {"threads": max(1, cores() // jobs)}})
-    own_gate = getattr(config.env, "gate", None)  # a task need not have one
+    own_gate: Any = getattr(config.env, "gate", None)  # a task need not have one
     chosen = list(dict.fromkeys(gates or [own_gate]))
     sides: dict[str, list[Path]] = {}
     runs: dict[Path, dict[str, Any]] = {}
