@@ -98,7 +98,7 @@ def test_a_wrong_part_is_named(dog, parts, message):
 
 
 def test_what_a_robot_lacks_for_a_task_is_named(dog, tmp_path):
-    with pytest.raises(sw.ServowarpError, match=r"parts\.head, parts\.sit_pose"):
+    with pytest.raises(sw.ServowarpError, match=r"parts\.head, parts\.head_links, parts\.sit_pose"):
         make("sit_stand", **dog)
     with pytest.raises(sw.ServowarpError, match="no free joint"):
         make(robot=robots.chain(tmp_path), actuator="pd")
