@@ -8,6 +8,10 @@ import pytest
 import warp as wp
 
 import servowarp
+from servowarp.envs import Env
+from servowarp.envs.registry import task_config
+from servowarp.envs.terms import fuse
+from servowarp.runtime import simd
 from tests.kernels import MAKERS
 
 ROOT = Path(servowarp.__file__).parent
@@ -33,7 +37,7 @@ def assert_compiles(module, kernels, folder):
 def test_the_search_finds_the_kernels():
     assert {"servowarp.actuators.builtin.bam_kernel", "servowarp.sim.contacts.clock"} <= {*WITH_KERNELS}
     made = {module.__name__ for module in MAKERS}
-    assert {*modules_with(r"^\s*@kernel_in\b")} == made | {"servowarp.runtime.simd"}  # whose trial is for a CPU
+    assert {*modules_with(r"^\s*@kernel_in\b")} == made | {fuse.__name__, simd.__name__}  # whose trial is for a CPU
 
 
 @pytest.mark.parametrize("name", WITH_KERNELS)
@@ -49,3 +53,15 @@ def test_compiles_for_cuda(name, tmp_path):
 def test_a_kernel_that_is_made_at_run_time_compiles_for_cuda(module, tmp_path):
     kernel = MAKERS[module](wp.float32)
     assert_compiles(kernel.module, [kernel], tmp_path)
+
+
+@pytest.mark.parametrize("task", ["velocity", "sit_stand", "ground_pick"])
+def test_a_tasks_fused_terms_compile_for_cuda(task, tmp_path, monkeypatch):
+    kernels = []
+    monkeypatch.setattr(fuse, "bind", lambda kernel, *_, **__: lambda: kernels.append(kernel))
+    monkeypatch.setattr("servowarp.sim.engines.mjwarp_engine.MjwarpEngine.refresh", lambda *_: None)
+    env = Env(task_config(task)(engine="mjwarp"))
+    env.task.score()
+    assert len(set(kernels)) == 4
+    for number, kernel in enumerate(set(kernels)):
+        assert_compiles(kernel.module, [kernel], tmp_path / str(number))

@@ -65,6 +65,7 @@ def test_a_probes_result_repeats_its_run():
 
 def test_an_evaluations_result_repeats_its_run():
     stored, again = sw.Result.load(STORED / "eval.json"), sw.repeat(STORED / "eval.json")
+    stored.config["probes"]["eval"]["policy"] = "0.1/bam"  # the name under which that release's policy is kept
     assert holds(again.config, stored.config) and again.survival == stored.survival == 1
     assert again.forward_speed_mps == pytest.approx(stored.forward_speed_mps, abs=1e-3)
 

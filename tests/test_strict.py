@@ -111,7 +111,7 @@ def test_a_step_waits_for_torchs_side_stream_which_then_waits_for_it(tmp_path, m
     monkeypatch.setattr(torch.cuda, "default_stream", lambda _: streams.default)
     monkeypatch.setattr(wp, "stream_from_torch", lambda stream: stream)
     monkeypatch.setattr(wp, "get_stream", lambda _: streams.ours)
-    sim = make(chain(tmp_path))
+    sim = make(chain(tmp_path), engine="mjwarp")
     monkeypatch.setattr(sim.engine, "run", lambda _: streams.work())
     in_order = [mock.call.ours.wait_stream(streams.side), mock.call.work(), mock.call.side.wait_stream(streams.ours)]
     for current, expected in ((streams.default, [mock.call.work()]), (streams.side, in_order)):
@@ -135,4 +135,4 @@ def test_a_step_and_a_restart_keep_to_their_counts_of_launches(monkeypatch):
     env.step(np.zeros(14))
     in_step = len(ours)
     env.reset()
-    assert (in_step, len(ours) - in_step) == (26, 40)
+    assert in_step == 26 and len(ours) - in_step in (40, 41)  # the oldest stack takes one more

@@ -37,7 +37,7 @@ def runs_in_task(policy: Policy, setup: SimConfig, joints: Sequence[str] | None)
         return False
     scene = Scene.of(setup)
     if TASK_KEY in policy._network.metadata:
-        return _starts_as_trained(policy, scene, setup)
+        return _starts_as_trained(policy, scene, setup) and _drives_as_trained(policy, setup)
     if policy._contract.joint_names != bundled_parts().joints or not is_microduck(scene.model):
         return False
     return policy._exporter in ("servowarp 0.1", "unknown") or (
@@ -68,6 +68,11 @@ def _starts_as_trained(policy: Policy, scene: Scene, setup: SimConfig) -> bool:
         and np.allclose(pose, home, atol=_ROUNDING)
         and (contract.rate in (None, recipe_contract().rate) or setup.substeps is not None)
     )
+
+
+def _drives_as_trained(policy: Policy, setup: SimConfig) -> bool:
+    driven = _task_of(policy, setup, None).driven_joints()
+    return driven is None or list(driven) == json.loads(policy._network.metadata["joint_names"])
 
 
 def _task_of(policy: Policy, setup: SimConfig, feet: Feet | None) -> EnvConfig:
