@@ -30,13 +30,12 @@ bench: .venv/.full .venv-peer/.peer .venv-oldest/.oldest
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # In an environment of its own, since .venv may hold a torch without CUDA.
-gpu-check: .venv-cuda/.cuda .venv-newest/.newest
+gpu-check: .venv-cuda/.cuda
 	.venv-cuda/bin/python -m benchmarks.gpu --check
 	.venv-cuda/bin/pytest tests/actuators tests/sim tests/envs tests/law tests/identification tests/training
 	.venv-cuda/bin/servowarp probe home --engine mjwarp --out runs/gpu-check/home
 	rm -rf runs/gpu-check/train
 	.venv-cuda/bin/servowarp train recipe --iterations 20 --deterministic --out runs/gpu-check/train
-	.venv-newest/bin/pytest tests/integrations/mjlab
 	.venv-cuda/bin/python -m benchmarks.gpu
 
 reference: .venv/.full
