@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import mujoco_warp as mjw
 import numpy as np
 import pytest
 import warp as wp
@@ -123,16 +124,19 @@ def test_a_step_waits_for_torchs_side_stream_which_then_waits_for_it(tmp_path, m
 
 
 def test_a_step_and_a_restart_keep_to_their_counts_of_launches(monkeypatch):
-    """On a GPU both run at every step. Most are MuJoCo Warp's, so only ours are held."""
+    """On a GPU both run at every step. MuJoCo Warp's share is its `reset_data` and its `forward`."""
     env, ours = Env(task_config("velocity")(worlds=2, engine="mjwarp", graph=False)), []
     invoke = context.invoke
 
     def count(kernel, *arguments):
-        ours.extend([kernel.key] * (not kernel.func.__module__.startswith("mujoco_warp")))
+        ours.append(not kernel.func.__module__.startswith("mujoco_warp"))
         return invoke(kernel, *arguments)
 
     monkeypatch.setattr(context, "invoke", count)
     env.step(np.zeros(14))
-    in_step = len(ours)
+    assert sum(ours) == 26
+    ours.clear()
     env.reset()
-    assert in_step == 26 and len(ours) - in_step in (40, 41)  # the oldest stack takes one more
+    assert sum(ours) == 27
+    if hasattr(mjw, "SetConstGroup"):  # an older `forward` has more launches of its own
+        assert len(ours) <= 100

@@ -74,7 +74,7 @@ class ConditionWatch:
         self._signs = [(event, array.numpy()) for event, array in signs if drive.host.device.is_cpu]
 
     def __call__(self) -> None:
-        for event in {event for event, sign in self._signs if sign.any()}:
+        for event in {event for event, sign in self._signs if np.count_nonzero(sign)}:
             if getattr(read_condition(self._drive), event).any():
                 self._signs = [sign for sign in self._signs if sign[0] != event]
                 logging.getLogger("servowarp").warning("%s. See condition(); this is said only once.", _EVENTS[event])

@@ -20,6 +20,7 @@ from servowarp.runtime.kernels import (
     kernel_in,
     non_negative,
 )
+from servowarp.runtime.prefetch import prefetcher
 from servowarp.runtime.random import Counters, stream_id, stream_key, uniform
 from servowarp.runtime.simd import Span, vectorised
 
@@ -152,10 +153,12 @@ def step_kernel(real: Any) -> wp.Kernel:
     """
     send_signals, supply = vectorised(PipelineArrays, _send_signals), vectorised(PipelineArrays, _supply)
     count_clipped = vectorised(PipelineArrays, _count_clipped)
+    prefetch = prefetcher("qpos", "qvel", "history")
 
     @kernel_in(real)
     def step_pipeline(first_world: int, on: PipelineArrays) -> None:
         world = non_negative(first_world + wp.tid())
+        prefetch(on, world)
         step = on.counters.step[world]
         drop = on.qpos.dtype(0.0)
         if step > 0:

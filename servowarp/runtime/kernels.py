@@ -92,6 +92,11 @@ class Struct:
         return packed
 
 
+def array_of(struct: type[Struct]) -> Any:
+    """The annotation for an array of this struct, in either precision."""
+    return generic(wp.array(dtype=Any), lambda real: wp.array(dtype=struct.of[real]))
+
+
 def _in_precision(hints: dict[str, Any], real: Any) -> dict[str, Any]:
     return {name: _concrete[id(hint)](real) if id(hint) in _concrete else hint for name, hint in hints.items()}
 
@@ -141,6 +146,22 @@ def bind(compiled: wp.Kernel, dim: int | Sequence[int], *arguments: Any, device:
     if packed is None:  # Warp records nothing for an empty grid
         return lambda: None
     packed.arguments = arguments  # the launch holds raw pointers: keep their arrays alive
+    return packed.launch
+
+
+def bind_jobs(
+    compiled: wp.Kernel, worlds: int, jobs: Sequence[Any], *arguments: Any, device: Any
+) -> Callable[[], None]:
+    """One launch over (worlds, jobs) for many small jobs of a kind. Each is a packed `Struct`.
+
+    The kernel's first argument is the array of them, annotated with `array_of`.
+    """
+    if not jobs:
+        return lambda: None
+    table = wp.array(jobs, dtype=jobs[0]._cls, device=device)
+    packed = wp.launch(compiled, dim=(worlds, len(jobs)), inputs=(table, *arguments), device=device, record_cmd=True)
+    packed.arguments = (*jobs, *arguments)
+    packed.table = table  # apart from the arguments, which a saved state copies: it holds this process's pointers
     return packed.launch
 
 

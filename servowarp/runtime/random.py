@@ -13,7 +13,7 @@ import warp as wp
 from numpy.typing import ArrayLike
 
 from servowarp.ranges import Range
-from servowarp.runtime.kernels import Ints1D, Mask, Real, Reals, Reals1D, bind, kernel
+from servowarp.runtime.kernels import Ints1D, Mask, Real, Reals, Reals1D, Struct, array_of, bind, bind_jobs, kernel
 
 PER_WORLD, PER_EPISODE, PER_STEP = 0, 1, 2
 PER_CODES: dict[str | None, int] = {"world": PER_WORLD, "episode": PER_EPISODE, "step": PER_STEP}
@@ -55,25 +55,31 @@ def _begin_episode(mask: Mask, counters: Counters) -> None:
         counters.step[world] = 0
 
 
+class _Draw(Struct):
+    stream: int
+    per: int
+    indices: Ints1D
+    low: Real
+    high: Real
+    log: bool
+    factor: Reals1D
+    values: Reals
+
+
+_Draws = array_of(_Draw)
+
+
 @kernel
-def _draw(
-    mask: Mask,
-    counters: Counters,
-    stream: int,
-    per: int,
-    indices: Ints1D,
-    low: Real,
-    high: Real,
-    log: bool,
-    factor: Reals1D,
-    values: Reals,
-) -> None:
-    world, item = wp.tid()
+def _draw(draws: _Draws, mask: Mask, counters: Counters) -> None:  # type: ignore[valid-type]
+    world, job = wp.tid()
     if mask[world]:
-        value = low + (high - low) * type(low)(uniform(stream_key(counters, world, stream, per), indices[item]))
-        if log:
-            value = wp.exp(value)
-        values[world, item] = factor[item] * value
+        draw = draws[job]  # type: ignore[index]
+        key = stream_key(counters, world, draw.stream, draw.per)
+        for item in range(draw.indices.shape[0]):
+            value = draw.low + (draw.high - draw.low) * type(draw.low)(uniform(key, draw.indices[item]))
+            if draw.log:
+                value = wp.exp(value)
+            draw.values[world, item] = draw.factor[item] * value
 
 
 class RandomStreams:
@@ -88,7 +94,8 @@ class RandomStreams:
         self._mask = wp.zeros(worlds, dtype=wp.bool, device=device)
         self._all = wp.ones(worlds, dtype=wp.bool, device=device)
         self._begin = bind(_begin_episode, worlds, self._mask, self.counters, device=device)
-        self._at_reset: list[Callable[[], None]] = []
+        self._draws: list[Any] = []
+        self._redraw = self._bind(self._draws, self._mask)
         self.at_step: list[Callable[[], None]] = []
         """The launches that redraw before each physics step."""
         self.reseed(seed)
@@ -111,34 +118,28 @@ class RandomStreams:
             return values
         low, high = (math.log(span.low), math.log(span.high)) if span.log else (span.low, span.high)
         keys = [index + 1 if span.independent else 0 for index in indices]
-        arguments = (
-            self.counters,
-            stream_id(stream),
-            PER_CODES[span.per],
-            wp.array(keys, dtype=wp.int32, device=self.device),
-            self.real(low),
-            self.real(high),
-            span.log,
-            wp.array(factors, dtype=self.real, device=self.device),
-            values,
+        fields = {"indices": np.array(keys), "low": low, "high": high, "log": span.log, "factor": factors}
+        draw = _Draw.pack(
+            self.real, self.device, stream=stream_id(stream), per=PER_CODES[span.per], values=values, **fields
         )
-        self._at_reset.append(bind(_draw, values.shape, self._mask, *arguments, device=self.device))
+        self._draws.append(draw)
+        self._redraw = self._bind(self._draws, self._mask)
         if span.per == "step":
-            self.at_step.append(bind(_draw, values.shape, self._all, *arguments, device=self.device))
+            self.at_step.append(self._bind([draw], self._all))
         return values
+
+    def _bind(self, draws: Sequence[Any], mask: wp.array) -> Callable[[], None]:
+        return bind_jobs(_draw, self.worlds, draws, mask, self.counters, device=self.device)
 
     def sample(self, stream: str, count: int) -> np.ndarray:
         """(worlds, count) draws in [0, 1) on the host, the same in every episode."""
         values = wp.zeros((self.worlds, count), dtype=wp.float64, device=self.device)
-        indices = wp.array(np.arange(count), dtype=wp.int32, device=self.device)
-        ones = wp.ones(count, dtype=wp.float64, device=self.device)
-        unit = wp.float64(0.0), wp.float64(1.0), False
-        arguments = self._all, self.counters, stream_id(stream), PER_WORLD, indices, *unit, ones, values
-        wp.launch(_draw, values.shape, arguments, device=self.device)
+        unit = {"indices": np.arange(count), "low": 0.0, "high": 1.0, "log": False, "factor": np.ones(count)}
+        draw = _Draw.pack(wp.float64, self.device, stream=stream_id(stream), per=PER_WORLD, values=values, **unit)
+        self._bind([draw], self._all)()
         return values.numpy().copy()
 
     def reset(self, mask: wp.array) -> None:
         wp.copy(self._mask, mask)
         self._begin()
-        for redraw in self._at_reset:
-            redraw()
+        self._redraw()

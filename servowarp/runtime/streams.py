@@ -2,19 +2,22 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import warp as wp
 
+_AS_IT_IS = nullcontext()
 
-@contextmanager
-def in_turn_with_torch(device: Any) -> Iterator[None]:
+
+def in_turn_with_torch(device: Any) -> AbstractContextManager[None]:
     """Launches within run after what torch has queued on its current stream, and before what it queues next."""
     theirs = _side_stream(device)
-    if theirs is None:
-        yield
-        return
+    return _AS_IT_IS if theirs is None else _in_turn(device, theirs)
+
+
+@contextmanager
+def _in_turn(device: Any, theirs: wp.Stream) -> Iterator[None]:
     ours = wp.get_stream(device)
     ours.wait_stream(theirs)
     try:

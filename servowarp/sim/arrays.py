@@ -1,22 +1,37 @@
 """Getting the user's NumPy, torch or Warp values into our arrays."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import warp as wp
 
 from servowarp.errors import ServowarpError
-from servowarp.runtime.kernels import Mask, Reals, kernel
+from servowarp.runtime.kernels import Mask, Reals, Struct, array_of, bind_jobs, kernel
+
+
+class _Copy(Struct):
+    source: Reals
+    destination: Reals
+
+
+_Copies = array_of(_Copy)
 
 
 @kernel
-def copy_worlds(mask: Mask, wanted: bool, source: Reals, destination: Reals) -> None:
-    """Copy the rows where `mask` equals `wanted`. A source of one row serves every world."""
-    world = wp.tid()
+def _copy_worlds(copies: _Copies, mask: Mask, wanted: bool) -> None:  # type: ignore[valid-type]
+    world, job = wp.tid()
     if mask[world] == wanted:
-        row = world % source.shape[0]
-        for i in range(destination.shape[1]):
-            destination[world, i] = source[row, i]
+        copy = copies[job]  # type: ignore[index]
+        row = world % copy.source.shape[0]
+        for i in range(copy.destination.shape[1]):
+            copy.destination[world, i] = copy.source[row, i]
+
+
+def world_copier(pairs: Iterable[tuple[wp.array, wp.array]], mask: wp.array, wanted: bool = True) -> Callable[[], None]:
+    """One launch that copies each (source, destination) where `mask` equals `wanted`. One row serves every world."""
+    copies = [_Copy.pack(source.dtype, mask.device, source=source, destination=to) for source, to in pairs if to.size]
+    return bind_jobs(_copy_worlds, len(mask), copies, mask, wanted, device=mask.device)
 
 
 def share(array: np.ndarray) -> wp.array:
@@ -85,11 +100,11 @@ def load(destination: wp.array, values: Any, what: str) -> None:
         raise ServowarpError(f"{what} must have shape ({worlds}, {width}) or ({width},), got {array.shape}")
     if array.dtype.kind not in "fiu":
         raise ServowarpError(f"{what} must be numbers, got {array.dtype}")
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:  # with cold caches, `all` takes several times as long
         world, column = np.argwhere(~np.isfinite(np.atleast_2d(array)))[0]
         raise ServowarpError(f"{what} hold NaN or infinity, first in world {world}, column {column}")
     if destination.device.is_cpu:
-        destination.numpy()[:] = array
+        np.asarray(destination)[:] = array
     else:
         destination.assign(np.broadcast_to(array, (worlds, width)))
 

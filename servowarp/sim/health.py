@@ -47,6 +47,19 @@ def target_health(drive: Drive) -> Health:
     return Health.from_status(BAD_TARGET * (has_begun & drive.pipeline.bad_targets.numpy().any(axis=1)))
 
 
+class HealthWatch:
+    """Calling it logs the first troubled world. On a GPU it does nothing, since a look would stall."""
+
+    def __init__(self, status: wp.array) -> None:
+        self._status, self._is_on = status.numpy(), status.device.is_cpu  # live, on a CPU
+
+    def __call__(self) -> None:
+        if self._is_on and np.count_nonzero(self._status):
+            self._is_on = False
+            said = "%s. See Sim.health(); this is said only once."
+            logging.getLogger("servowarp").warning(said, Health.from_status(self._status))
+
+
 class TargetWatch:
     """Calling it logs the first bad target. On a GPU it does nothing, since a look would stall."""
 

@@ -110,24 +110,18 @@ class Sim(HasParameters):
         """Non-zero for a troubled world. `health()` spells it out."""
         self.randomizer = Randomizer(config.randomize, self.drive, self._mask)
         self._feet = FootContact(engine, feet, config.feet) if config.feet else None
-        self._has_warned = False
+        self._watch_health = health.HealthWatch(self.status)
         self._observers: list[Callable[[], None]] = []
         self._watch_condition = ConditionWatch(self.drive)
         self._pack_launches()
+        self._pack_restarts()
 
     def _pack_launches(self) -> None:
-        def launch(compiled: wp.Kernel, *arguments: Any) -> Callable[[], None]:
-            return bind(compiled, self.worlds, *arguments, device=self.device)
-
         def threaded(compiled: wp.Kernel, *arguments: Any) -> Callable[[], None]:
             return bind_worlds(compiled, (self.worlds,), *arguments, device=self.device, threads=self.engine.threads)
 
         def joined(*launches: Callable[[], None]) -> Callable[[], None]:
             return self.engine.between_steps(in_turn(launches))
-
-        def restore(values: np.ndarray, live: wp.array) -> Callable[[], None]:
-            row = wp.array(values.reshape(1, -1), dtype=live.dtype, device=self.device)
-            return launch(arrays.copy_worlds, self._mask, True, row, live)
 
         self._given = wp.zeros_like(self.drive.targets)
         accept_targets = threaded(health.accept_targets, self._given, self.drive.targets, self.status)
@@ -137,14 +131,23 @@ class Sim(HasParameters):
         later_steps = [joined(*sense, self.drive.step)] * (self.substeps - 1)
         self._before_steps = [joined(accept_targets, self.drive.step), *later_steps]
         self._after_steps = joined(*sense, flag_bad_state)
-        starts = {name: getattr(self.start, name) for name in _START_FIELDS}
-        self._restore = [restore(values, self.engine.data(name)) for name, values in starts.items() if values.size]
-        self._restore += [restore(self.home, self.drive.targets), launch(_clear_status, self._mask, self.status)]
-        self._overrides = {}
-        for name, live in (("qpos", self.qpos), ("qvel", self.qvel)):
-            staged = wp.zeros(live.shape, dtype=live.dtype, device=self.device)
-            self._overrides[name] = staged, launch(arrays.copy_worlds, self._mask, True, staged, live)
-        self._restarts = {names: partial(self._restart, names) for names in _OVERRIDDEN}
+
+    def _pack_restarts(self) -> None:
+        starts = {name: getattr(self.start, name) for name in _START_FIELDS if getattr(self.start, name).size}
+        lives = {name: self.engine.data(name) for name in starts} | {"targets": self.drive.targets}
+        rows = {
+            name: wp.array(values.reshape(1, -1), dtype=self.qpos.dtype, device=self.device)
+            for name, values in (starts | {"targets": self.home}).items()
+        }
+        self._overrides = {
+            name: wp.zeros(lives[name].shape, dtype=self.qpos.dtype, device=self.device) for name in ("qpos", "qvel")
+        }
+        self._clear_status = bind(_clear_status, self.worlds, self._mask, self.status, device=self.device)
+        self._restarts = {}
+        for names in _OVERRIDDEN:
+            sources = rows | {name: self._overrides[name] for name in names}
+            restore = arrays.world_copier(zip(sources.values(), lives.values(), strict=True), self._mask)
+            self._restarts[names] = partial(self._restart, restore)
 
     def _observe(self, launch: Callable[[], None]) -> None:
         """Run a launch after every physics step from now on."""
@@ -161,7 +164,7 @@ class Sim(HasParameters):
             arrays.load_mask(self._mask, worlds)
             given = {name: values for name, values in (("qpos", qpos), ("qvel", qvel)) if values is not None}
             for name, values in given.items():
-                arrays.load(self._overrides[name][0], values, f"{name} values")
+                arrays.load(self._overrides[name], values, f"{name} values")
             if seed is not None:
                 if worlds is not None:
                     raise ServowarpError("a new seed resets every world; leave `worlds` out")
@@ -173,10 +176,10 @@ class Sim(HasParameters):
             else:
                 restart()
 
-    def _restart(self, overridden: tuple[str, ...]) -> None:
+    def _restart(self, restore: Callable[[], None]) -> None:
         self.engine.clear(self._mask)
-        for launch in (*self._restore, *(self._overrides[name][1] for name in overridden)):
-            launch()
+        restore()
+        self._clear_status()
         self.drive.reset(self._mask)
         self.randomizer.reset()
         changes_inertia = self.drive.changes_inertia or self.randomizer.changes_inertia
@@ -189,10 +192,7 @@ class Sim(HasParameters):
         with in_turn_with_torch(self.device):
             arrays.load(self._given, targets, "targets")
             self.engine.run(self._run_step)
-        # On a GPU a look would stall the stream: there, call `health()` when it suits.
-        if self.device.is_cpu and not self._has_warned and self.status.numpy().any():
-            self._has_warned = True
-            log.warning("%s. See Sim.health(); this is said only once.", self.health())
+        self._watch_health()
         self._watch_condition()
 
     def _control_step(self) -> None:

@@ -25,7 +25,6 @@ from servowarp.servos import linear
 from servowarp.servos.cautions import cautions, log_once
 from servowarp.servos.parameters import OFF, RIG_TERMS, names_of, terms_in_use
 
-_DATA_FIELDS = ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity", "ctrl")
 _OUTSIDE_THE_STEP = RIG_TERMS | {"delay", "backlash"}  # those two are in the command pipeline and in the model
 
 
@@ -171,8 +170,8 @@ class BamActuator(Actuator):
             state=self.state.array,
             external_torque=bus.array(),
             dof_armature=armature,
-            **{name: host.data(name) for name in _DATA_FIELDS},
-            **{name: host.per_world(name) for name in ("dof_invweight0", "dof_frictionloss", "dof_damping")},
+            **{name: host.data(name) for name in bam_kernel.DATA_FIELDS},
+            **{name: host.per_world(name) for name in bam_kernel.MODEL_FIELDS},
             **vars(bus.readouts),
         )
 

@@ -26,8 +26,12 @@ from servowarp.runtime.kernels import (
     kernel_in,
     non_negative,
 )
+from servowarp.runtime.prefetch import prefetcher
 from servowarp.runtime.simd import LANES, Spans, vectorised
 from servowarp.servos.parameters import OFF
+
+DATA_FIELDS = ("qacc", "qfrc_smooth", "qfrc_actuator", "qfrc_constraint", "actuator_velocity", "ctrl")
+MODEL_FIELDS = ("dof_invweight0", "dof_frictionloss", "dof_damping")
 
 
 class BamArrays(Struct):
@@ -135,11 +139,13 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
     # MuJoCo's arrays are reached by address, which SIMD does badly. So the law gets a wide loop of its own.
     read_loads, write_joints = vectorised(BamArrays, read_load), vectorised(BamArrays, _write_joint)
     step_servos = vectorised(BamArrays, step_servo, LANES)
+    prefetch = prefetcher(*DATA_FIELDS, *MODEL_FIELDS)
 
     @kernel_in(real)
     def step_bam(first_world: int, on: BamArrays) -> None:
         task, index = wp.tid()
         world, span = non_negative(first_world + task), on.spans[index]
+        prefetch(on, world)
         # An episode's first step has no previous solve, whatever the engine's arrays still hold.
         has_solved = on.steps_begun[world] > 1
         if not has_solved:

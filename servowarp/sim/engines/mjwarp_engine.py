@@ -1,6 +1,8 @@
 """MuJoCo Warp, with the whole control step replayed as one graph."""
 
 from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import mujoco
 import mujoco_warp as mjw
@@ -10,8 +12,9 @@ import warp as wp
 from servowarp.errors import ServowarpError
 from servowarp.runtime.graphs import GraphReplay, can_capture
 from servowarp.runtime.kernels import Ints1D, kernel
-from servowarp.sim.arrays import copy_worlds
+from servowarp.sim.arrays import world_copier
 from servowarp.sim.engines.base import Constants
+from servowarp.sim.engines.inertia import inertia_updater, is_plain_tree
 from servowarp.sim.engines.warp_host import WarpHost
 from servowarp.sim.health import DIVERGED, OVERFLOWED
 
@@ -52,12 +55,16 @@ class MjwarpEngine(WarpHost):
         self.replays: dict[Callable[[], None], GraphReplay] = {}
         """Dropped whenever an array is replaced or newly watched, which a captured graph would not notice."""
         self._watched: dict[str, tuple[wp.array, wp.array]] = {}
+        self._mask = wp.zeros(worlds, dtype=wp.bool, device=self.device)
         self.data("qacc_warmstart")
 
     def data(self, name: str) -> wp.array:
         if name not in self._watched:
             live = super().data(name)
             self._watched[name] = live, wp.empty_like(live)
+            pairs = self._watched.values()
+            self._save_others = world_copier(pairs, self._mask, wanted=False)
+            self._restore_others = world_copier([(saved, live) for live, saved in pairs], self._mask, wanted=False)
             self.replays.clear()
         return self._watched[name][0]
 
@@ -89,19 +96,27 @@ class MjwarpEngine(WarpHost):
 
     def refresh(self, mask: wp.array, constants: Constants) -> None:
         """MuJoCo Warp recomputes all worlds, so what anyone reads of the others is put back afterwards."""
-        watched = [(live, saved) for live, saved in self._watched.values() if live.size]
         with wp.ScopedDevice(self.device):
-            for live, saved in watched:
-                wp.copy(saved, live)
+            wp.copy(self._mask, mask)
+            self._save_others()
             if constants:
                 self.expand_constants(geometric=True)
             if constants == "inertial":
-                self.update_inertia(restore=False)
+                self._update_masked_inertia()
             elif constants == "all":
                 self.update_constants()
             mjw.forward(self.warp_model, self.warp_data)
-            for live, saved in watched:
-                wp.launch(copy_worlds, self.worlds, [mask, False, saved, live])
+            self._restore_others()
+
+    def _update_masked_inertia(self) -> None:
+        if self._inertia_updater:
+            self._inertia_updater(self.warp_model, self._mask)
+        else:
+            self.update_inertia(restore=False)
+
+    @cached_property
+    def _inertia_updater(self) -> Callable[[Any, wp.array], None] | None:
+        return inertia_updater(self.model, self.worlds, self.device) if is_plain_tree(self.model) else None
 
     def flag_trouble(self, status: wp.array) -> None:
         data = self.warp_data

@@ -37,6 +37,7 @@ class MujocoEngine:
             _THREADED.add(self)
         self.threads = max(1, min(threads or cores(), worlds // _WORLDS_PER_THREAD))
         self._capture = graph and self.threads == 1 and can_capture(self.device)
+        self._warnings = self.batch.warning
         self._errors = np.zeros(worlds, dtype=np.int32)
         self._outputs: dict[str, wp.array] = {}
         """The derived fields that are read. The batch keeps no others."""
@@ -118,8 +119,8 @@ class MujocoEngine:
             self._errors[world] |= OVERFLOWED if "memory" in message or "overflow" in message else DIVERGED
 
     def flag_trouble(self, status: wp.array) -> None:
-        counts = self.batch.warning[:, :, 1]
-        if counts.any() or self._errors.any():
+        if np.count_nonzero(self._warnings) or np.count_nonzero(self._errors):
+            counts = self._warnings[:, :, 1]
             warned = DIVERGED * counts[:, _BLOW_UPS].any(axis=1) | OVERFLOWED * counts[:, _OVERFLOWS].any(axis=1)
             status.numpy()[:] |= self._errors | warned.astype(np.int32)
 
