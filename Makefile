@@ -21,7 +21,7 @@ scalar: .venv/.full
 
 # The actuators and the mjlab integration, on the oldest and the newest mjlab.
 STACK_TESTS := tests/integrations/mjlab tests/law tests/runtime \
-  tests/sim/test_own_loop.py tests/test_cuda.py tests/test_strict.py -k 'not envs'
+  tests/sim/test_own_loop.py tests/sim/test_inertia.py tests/test_cuda.py tests/test_strict.py -k 'not envs'
 stacks: .venv-oldest/.oldest .venv-newest/.newest
 	.venv-oldest/bin/pytest $(STACK_TESTS)
 	.venv-newest/bin/pytest $(STACK_TESTS)
@@ -30,8 +30,9 @@ bench: .venv/.full .venv-peer/.peer .venv-oldest/.oldest
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # In an environment of its own, since .venv may hold a torch without CUDA.
-gpu-check: .venv-cuda/.cuda
-	.venv-cuda/bin/python -m benchmarks.gpu --check
+gpu-check: .venv-cuda/.cuda .venv-oldest/.oldest .venv-newest/.newest
+	for stack in cuda oldest newest; do .venv-$$stack/bin/python -m benchmarks.gpu --check || exit; done
+	for stack in oldest newest; do .venv-$$stack/bin/python examples/mjlab_task.py || exit; done
 	.venv-cuda/bin/pytest tests/actuators tests/sim tests/envs tests/law tests/identification tests/training
 	.venv-cuda/bin/servowarp probe home --engine mjwarp --out runs/gpu-check/home
 	rm -rf runs/gpu-check/train

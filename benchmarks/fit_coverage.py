@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.fit_terms import TRUTHS
 from servowarp.identification import FitConfig, SyntheticConfig
 from servowarp.identification.fitting import fit_logs
+from servowarp.identification.stated import stated_settings
 from servowarp.identification.synthetic import synthesize
 from servowarp.servos.catalogue import load_servo
 
@@ -25,6 +26,8 @@ def main() -> None:
     covered, misses = defaultdict(list), defaultdict(list)
     for seed in range(options.sets):
         logs = synthesize(SyntheticConfig(servo=truth, noise=options.noise, seed=seed))
+        if stated := stated_settings(logs[0], truth).keys() & TRUTHS[options.lacking]:
+            parser.error(f"the logs state {min(stated)}, so the fit would not lack it")
         config = FitConfig(logs="synthetic", servo=options.servo, model=options.model, seed=seed)
         for name, found in fit_logs(logs, config).results["parameters"].items():
             low, high = found["interval"]

@@ -72,7 +72,11 @@ def _starts_as_trained(policy: Policy, scene: Scene, setup: SimConfig) -> bool:
 
 def _drives_as_trained(policy: Policy, setup: SimConfig) -> bool:
     driven = _task_of(policy, setup, None).driven_joints()
-    return driven is None or list(driven) == json.loads(policy._network.metadata["joint_names"])
+    return driven is None or list(driven) == _trained(policy, "joint_names")
+
+
+def _trained(policy: Policy, key: str) -> Any:
+    return json.loads(policy._network.metadata[key])
 
 
 def _task_of(policy: Policy, setup: SimConfig, feet: Feet | None) -> EnvConfig:
@@ -127,10 +131,9 @@ class TaskWalker(Walker):
 
 def _check_fit(policy: Policy, env: Env) -> None:
     """Of one that names its task: the task gives it the joints and the pose that it was trained on."""
-    metadata = policy._network.metadata
-    if TASK_KEY not in metadata:
+    if TASK_KEY not in policy._network.metadata:
         return
-    joints, home = (json.loads(metadata[key]) for key in ("joint_names", "home"))
+    joints, home = _trained(policy, "joint_names"), _trained(policy, "home")
     if joints != env.joint_names:
         raise ServowarpError(
             f"it drives {', '.join(joints)}, but on this robot its task drives {', '.join(env.joint_names)}; "

@@ -12,12 +12,12 @@ from servowarp.files import as_json, free_name
 from servowarp.reports.robot_logs import degrees
 from servowarp.results import Result
 from servowarp.settings import Settings
-from servowarp.sim.config import SimConfig
+from servowarp.sim.config import OF_THE_MACHINE, SimConfig
 
 CONFIG, NATIVE = "robot.toml", "native.xml"
 _OURS = "<!-- The closest native actuators to a fit by servowarp."
 # How a fit was run is no part of the robot.
-_OF_THE_RUN = {"worlds", "engine", "device", "seed", "randomize", "max_contacts", "graph", "threads", "deterministic"}
+_OF_THE_RUN = {"worlds", "seed", "randomize", *OF_THE_MACHINE}
 _ALWAYS_WRITTEN = {"robot", "type"}
 
 

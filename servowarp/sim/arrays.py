@@ -55,7 +55,7 @@ def _widened(tensor: Any) -> Any:
 
 def to_numpy(values: Any, what: str) -> np.ndarray:
     if isinstance(values, wp.array):
-        return values.numpy()
+        return np.asarray(values) if values.device.is_cpu and values.size else values.numpy()  # the first is quicker
     if hasattr(values, "detach"):  # torch, without importing it
         return _widened(values).detach().cpu().numpy()
     try:

@@ -23,6 +23,8 @@ from servowarp.sim.robot import BUNDLED_ROBOTS, load_spec
 
 MAX_WORLDS = 262_144
 MAX_SUBSTEPS = 1_000
+OF_THE_MACHINE = ("engine", "device", "threads", "graph", "deterministic", "max_contacts")
+"""The settings that say how a simulation is run, and nothing of what is simulated."""
 
 
 def _parse_actuators(value: Any) -> str | tuple[ActuatorConfig, ...]:

@@ -14,6 +14,7 @@ import torch
 from servowarp.errors import ServowarpError
 from servowarp.files import make_folder, write_json
 from servowarp.results import library_versions
+from servowarp.sim.config import OF_THE_MACHINE
 from servowarp.training.checkpoint import Checkpoint
 from servowarp.training.config import CHECKPOINT, CONFIG, POLICY, RUN_FORMAT, TrainConfig
 from servowarp.training.differences import differences
@@ -24,8 +25,7 @@ from servowarp.training.onnx_export import export
 Report = Callable[[int, int, Mapping[str, float]], None]
 """Called with the iterations finished, their total, and the last one's scalars."""
 
-_OF_THE_MACHINE = ("env.threads", "env.engine", "env.device", "env.graph", "env.deterministic", "env.max_contacts")
-_FREE_ON_RESUME = ("iterations", "checkpoint_every", *_OF_THE_MACHINE)
+_FREE_ON_RESUME = ("iterations", "checkpoint_every", *(f"env.{name}" for name in OF_THE_MACHINE))
 
 
 def train(config: TrainConfig, out: str | Path, *, resume: bool = False, report: Report | None = None) -> Checkpoint:

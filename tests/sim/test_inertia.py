@@ -16,7 +16,8 @@ EVERY_JOINT = """<mujoco><option integrator="implicitfast"/>
 <worldbody><body name="post"><geom/></body>
   <body name="trunk" pos="0 0 1" euler="20 0 50"><freejoint/><geom/>
     <body name="pack" pos="0 0 0.1"><geom/></body>
-    <body name="thigh" pos="0.1 0 0" euler="0 30 0"><joint name="hip" axis="0 1 1" ref="20"/><joint name="twist"/><geom/>
+    <body name="thigh" pos="0.1 0 0" euler="0 30 0">
+      <joint name="hip" axis="0 1 1" ref="20"/><joint name="twist"/><geom/>
       <body name="shin" pos="0 0.1 0"><joint name="rail" type="slide" axis="1 0 1"/><geom/></body></body>
     <body name="tail" pos="-0.1 0 0" euler="5 0 70"><joint type="ball"/><geom/></body></body>
   <body name="door" pos="1 0 0"><joint name="door"/><geom/></body>

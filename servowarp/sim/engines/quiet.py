@@ -12,13 +12,14 @@ class _Quiet:
     def __init__(self) -> None:
         self._lock, self._inside = threading.Lock(), 0
         self._before: Any = None
+        self._silent = mujoco.MjLogConfig.get()
+        self._silent.logto_console = self._silent.logto_file = False
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._before, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
-                silent.logto_console = silent.logto_file = False
-                silent.set()
+                self._before = mujoco.MjLogConfig.get()
+                self._silent.set()
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:

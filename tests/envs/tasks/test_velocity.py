@@ -284,6 +284,18 @@ def test_the_terms_that_hold_a_course_match_the_reference():
     assert stood > 0
 
 
+def test_the_costs_of_flight_and_of_a_crouch_match_the_reference():
+    env = make(rewards={"flight": -1, "crouch": -1}, variation={"start_height": (0.02, 0.03)}, max_tilt=np.pi)
+    seen, standing = [], env.sim.start.qpos[2]
+    for _ in range(40):
+        env.step(np.full((env.worlds, 14), 0.4))
+        expected = ~read(env.sim.feet.in_contact).any(axis=1), np.maximum(1 - read(env.sim.qpos)[:, 2] / standing, 0)
+        seen.append(read(env.buffers.terms)[:, [env.task.reward_terms.index(name) for name in ("flight", "crouch")]])
+        np.testing.assert_allclose(seen[-1], np.column_stack(expected), **TOLERANCE)
+    assert (np.min(seen, axis=(0, 1)) == 0).all() and (np.max(seen, axis=(0, 1)) > 0.1).all()
+    assert "flight" not in make().task.reward_terms
+
+
 def test_a_resolved_config_survives_json():
     config = VelocityConfig(actuator="bam", gate="found").resolved()
     assert VelocityConfig(**config.model_dump(mode="json")).model_dump_json() == config.model_dump_json()

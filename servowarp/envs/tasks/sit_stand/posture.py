@@ -3,6 +3,7 @@
 The policy sees a flag: 1 to sit, 0 to stand. The rewards follow a hidden blend, which moves to it at a steady rate.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,14 +35,17 @@ class Posture:
 
 def make_posture(robot: Robot, by_crouch: bool) -> Any:
     parts = robot.anatomy.parts
-    heights = {"stand_height": parts.stand_height or 0, "sit_height": parts.sit_height or 0}
-    sit = robot.anatomy.by_joint(parts.sit_pose or {}, robot.home) - robot.home
+    standing, sitting = parts.stand_height or 0, parts.sit_height or 0
+
+    def offsets(pose: Mapping[str, float] | None) -> np.ndarray:
+        return robot.anatomy.by_joint(pose or {}, robot.home) - robot.home
+
+    sit = offsets(parts.sit_pose)
     midway, blend = sit / 2, 0.5
     if by_crouch:
-        midway = robot.anatomy.by_joint(parts.crouch_pose or {}, robot.home) - robot.home
-        blend = np.interp(parts.crouch_height or 0, sorted(heights.values()), [1, 0])
-    way = {"sit": robot.array(sit), "midway": robot.array(midway), "midway_blend": float(blend)}
-    return struct(Posture, blend=robot.zeros(), **way, **heights)
+        midway, blend = offsets(parts.crouch_pose), (standing - (parts.crouch_height or 0)) / (standing - sitting)
+    way = {"sit": robot.array(sit), "midway": robot.array(midway), "midway_blend": blend}
+    return struct(Posture, blend=robot.zeros(), stand_height=standing, sit_height=sitting, **way)
 
 
 @func

@@ -35,6 +35,7 @@ class VelocityConfig(LeggedConfig):
         }
         head_rewards = {"head_tracking": Term(rewards.head_tracking), "head_bias": gait.head_bias(robot)}
         course = {"mean_velocity": mean_velocity, "mean_yaw_rate": mean_yaw_rate, "standing": Term(gait.standing)}
+        carriage = {"flight": Term(gait.flight), "crouch": gait.crouch(robot)}
         return Terms(
             observations={
                 **observations.proprioception(robot),
@@ -60,6 +61,7 @@ class VelocityConfig(LeggedConfig):
                 "swing_height": swing_height,
                 "foot_slip": Term(gait.foot_slip),
                 **(course if holds_course else {}),
+                **(carriage if self.in_use(*carriage) else {}),
                 "trunk_rotation": Term(rewards.trunk_rotation),
                 "self_collision": rewards.self_collision(robot, most=1),
                 "joint_limits": rewards.joint_limits(robot),

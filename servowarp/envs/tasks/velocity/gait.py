@@ -6,7 +6,7 @@ from servowarp.envs.tasks.velocity.twist import moving
 from servowarp.envs.terms.base import Term, struct
 from servowarp.envs.terms.rewards import HEAD_JOINTS, head_error
 from servowarp.envs.terms.robot import Robot
-from servowarp.envs.terms.state import State, age, foot_height, foot_speed, joint_offset
+from servowarp.envs.terms.state import State, age, foot_height, foot_speed, joint_offset, trunk_height
 from servowarp.runtime.kernels import Floats, Ints, func
 
 _HEAD_SMOOTHING = 0.02
@@ -131,3 +131,28 @@ def standing(state: State, world: int) -> float:
         if not state.in_contact[world, foot]:
             return 0.0
     return 1.0 - moving(state, world)
+
+
+@func
+def flight(state: State, world: int) -> float:
+    """1 while no foot is down. Air time pays for each foot, so without this cost a run earns more than a walk."""
+    for foot in range(state.feet.shape[0]):
+        if state.in_contact[world, foot]:
+            return 0.0
+    return 1.0
+
+
+@wp.struct
+class Stature:
+    height: float  # of the free joint over the floor, in the start pose
+
+
+@func
+def _crouch(state: State, own: Stature, world: int) -> float:
+    return wp.max(1.0 - trunk_height(state, world) / own.height, 0.0)
+
+
+def crouch(robot: Robot) -> Term:
+    """The share of its start height by which the trunk has sunk."""
+    sim = robot.sim
+    return Term(_crouch, struct(Stature, height=sim.start.xpos[sim.root, 2] - robot.anatomy.floor_height))

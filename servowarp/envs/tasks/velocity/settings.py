@@ -50,3 +50,6 @@ class Rewards(Settings):
     mean_velocity: Staged = 0.0
     mean_yaw_rate: Staged = 0.0
     standing: Staged = 0.0
+    # Nor these two costs.
+    flight: Staged = 0.0
+    crouch: Staged = 0.0
