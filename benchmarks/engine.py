@@ -37,6 +37,15 @@ class Ours:
         self.sim._before_steps = launches
         return sum(spent) / whole
 
+    def physics_share(self) -> float:
+        """Likewise, of the engine's own calls."""
+        engine, spent = self.sim.engine, []
+        step = engine.step
+        engine.step = lambda: spent.append(seconds(step))
+        whole = self.time()
+        del engine.step
+        return sum(spent) / whole
+
     def record(self) -> tuple[np.ndarray, np.ndarray]:
         """Torques and dry friction, as (control steps, substeps, worlds, n)."""
         sim = sw.Sim(self.sim.config.replace(substeps=1))
@@ -119,7 +128,8 @@ def beside_bare(engine: str, worlds: int, steps: int, rounds: int) -> None:
     ours = Ours(engine, worlds, steps)
     shares = {}
     if engine == "mujoco":
-        shares = {"BAM": ours.actuator_share, "PD": Ours(engine, worlds, steps, "pd").actuator_share}
+        under_pd = Ours(engine, worlds, steps, "pd")
+        shares = {"MuJoCo": ours.physics_share, "BAM": ours.actuator_share, "PD": under_pd.actuator_share}
         taken = in_short_turns(ours, rounds) | in_turns(shares, rounds // 3)
     else:
         taken = in_turns({"ours": ours.time, "bare": bare_mjwarp(ours)}, rounds)
@@ -142,7 +152,7 @@ def main() -> None:
     only = parser.parse_args().engine
     for engine, worlds, steps, rounds in (
         ("mujoco", 64, CONTROL_STEPS, 61),
-        ("mujoco", 1024, CONTROL_STEPS, 15),
+        ("mujoco", 1024, CONTROL_STEPS, 21),
         ("mjwarp", 64, CONTROL_STEPS, 7),
         ("mjwarp", 1024, 5, 5),
     ):

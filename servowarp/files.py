@@ -108,6 +108,11 @@ def as_bytes(content: str | bytes) -> bytes:
     return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
+def require_utf8(path: Path, library: str) -> None:
+    if as_bytes(str(path)) != os.fsencode(path):
+        raise ServowarpError(f"{library} cannot open a path that is not UTF-8; rename the file or its folder")
+
+
 def free_name(path: Path) -> Path:
     """The first of NAME-1, NAME-2 and so on that nothing has."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(1))

@@ -2,7 +2,9 @@
 
 import io
 import logging
+import re
 import sys
+from typing import NoReturn
 
 import typer
 
@@ -25,6 +27,7 @@ app.command()(compare.compare)
 app.command()(export.export)
 
 _REPORT_CAUTIONS = ("probe", "eval", "servos", "fit", "score")
+_OUT_OF_MEMORY = re.compile("Failed to allocate|can't allocate memory|out of memory")
 
 
 @app.callback()
@@ -40,6 +43,14 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except ServowarpError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    except (ServowarpError, OSError) as error:
+        _stop(str(error))
+    except (MemoryError, RuntimeError) as error:  # Warp and torch have no error of their own for it
+        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        _stop("out of memory; run fewer worlds, or for fewer steps at a time")
+
+
+def _stop(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -1,5 +1,6 @@
 """`servowarp train` and `servowarp export`."""
 
+import os
 import sys
 import time
 import tomllib
@@ -89,7 +90,7 @@ def export(
 ) -> None:
     """Write a checkpoint's policy as ONNX, with its contract: observations in, joint offsets out."""
     from servowarp import training
-    from servowarp.reports.outputs import keeping_earlier
+    from servowarp.keeping import keeping_earlier
 
     if out.suffix.lower() != ".onnx":
         raise ServowarpError(f"{out}: --out names the file to write, and must end in .onnx")
@@ -139,4 +140,7 @@ class _Lines:
             parts += [f"reward {row[REWARD_TAG]:.1f}", f"episode length {row[LENGTH_TAG]:.0f}"]
         if self._first[0] < done < total:
             parts.append(f"{(now - self._first[1]) / (done - self._first[0]) * (total - done) / 60:.0f} min left")
-        print(", ".join(parts), flush=True)
+        try:
+            print(", ".join(parts), flush=True)
+        except BrokenPipeError:  # nobody reads the lines any more, and the training is worth more than they are
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

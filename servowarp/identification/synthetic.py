@@ -14,6 +14,7 @@ from servowarp.errors import ServowarpError
 from servowarp.identification.config import FirmwareOptions
 from servowarp.identification.simulated_bench import play
 from servowarp.identification.trajectories import TRAJECTORIES, trajectory
+from servowarp.keeping import keeping_logs
 from servowarp.logs import Log, Pendulum, write_log
 from servowarp.logs.log import BENCH_JOINT, GRAVITY
 from servowarp.servos.catalogue import load_servo
@@ -96,6 +97,7 @@ def write_synthetic(config: SyntheticConfig, folder: Path | str) -> list[Path]:
     others = sorted(set(Path(folder).glob("[!.]*")) - set(paths))
     if others:
         raise ServowarpError(f"{folder}: holds {others[0].name}, which a fit would mix in; choose an empty folder")
-    for log, path in zip(logs, paths, strict=True):
-        write_log(log, path)
+    with keeping_logs(Path(folder), paths):
+        for log, path in zip(logs, paths, strict=True):
+            write_log(log, path)
     return paths

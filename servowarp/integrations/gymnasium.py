@@ -14,6 +14,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 from servowarp.actuators.base import ActuatorConfig
 from servowarp.actuators.battery import Battery
 from servowarp.errors import ServowarpError
+from servowarp.sim.arrays import to_numpy
 from servowarp.sim.in_place import attach_in_place
 from servowarp.sim.robot import load_spec
 from servowarp.sim.target_ranges import target_range
@@ -98,7 +99,7 @@ class ServoWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         data, started = self._base.data, self._base.data.time
-        self._action, self._last_ctrl = np.array(action, dtype=float), None
+        self._action, self._last_ctrl = np.array(to_numpy(action, "the action"), dtype=float), None
         outcome = self.env.step(self._action)
         if self._last_ctrl is not None:
             data.ctrl[:] = self._last_ctrl

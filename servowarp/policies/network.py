@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 
 from servowarp.errors import ServowarpError
+from servowarp.files import require_utf8
 
 _NUMBERS = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 _OBSERVATION_NAMES = ("obs", "observation", "observations")
@@ -135,6 +136,7 @@ def _pair(inputs: list[Any], observed: Any, outputs: list[Any]) -> list[_State]:
 
 
 def _open(path: Path) -> onnxruntime.InferenceSession:
+    require_utf8(path, "onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # its idle threads would spin, and take cores from the physics
     options.log_severity_level = 4

@@ -2,13 +2,13 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from servowarp.errors import ServowarpError
 from servowarp.files import as_bytes, free_name, read_table, write_json, write_whole
+from servowarp.keeping import read_to_keep
 from servowarp.results import Result
 
 _RECORD = ".written.json"  # for each file: its hash, and what kind of run wrote it
@@ -19,7 +19,7 @@ def write_outputs(out: Path, files: Mapping[str, str], result: Result) -> None:
     run = {"experiment": result.experiment, "interrupted": result.results.get("interrupted") is True}
     run["of"] = type(result).__name__  # a robot's fit and a servo's are one experiment
     record = _read_record(out)
-    present = {name: _read(out / name) for name in files if (out / name).is_file()}
+    present = {name: read_to_keep(out / name) for name in files if (out / name).is_file()}
     changed = [name for name, content in present.items() if content != as_bytes(files[name])]
     if not all(_may_replace(record.get(name), present[name], run) for name in changed):
         kept = free_name(out / "earlier")
@@ -32,34 +32,10 @@ def write_outputs(out: Path, files: Mapping[str, str], result: Result) -> None:
     write_json(out / _RECORD, record)
 
 
-@contextmanager
-def keeping_earlier(path: Path) -> Iterator[None]:
-    """What the file holds is kept beside it while it is written, and for good if that changes it."""
-    if not path.is_file():
-        yield
-        return
-    content, kept = _read(path), free_name(path.with_stem(f"{path.stem}-earlier"))
-    write_whole(kept, content)
-    try:
-        yield
-    finally:
-        if _read(path) == content:
-            kept.unlink()
-        else:
-            logging.getLogger("servowarp").warning("%s held another file, which is kept as %s", path, kept)
-
-
 def _may_replace(entry: Any, content: bytes, run: Mapping[str, Any]) -> bool:
     """Only a finished run replaces a finished one."""
     untouched = {**run, "sha256": hashlib.sha256(content).hexdigest()}
     return entry in (untouched, untouched | {"interrupted": True})
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ServowarpError(f"{path}: cannot be read to keep a copy ({error.strerror})") from None
 
 
 def _read_record(out: Path) -> dict[str, Any]:

@@ -55,12 +55,15 @@ def _widened(tensor: Any) -> Any:
 
 def to_numpy(values: Any, what: str) -> np.ndarray:
     if isinstance(values, wp.array):
+        if values.dtype is getattr(wp, "bfloat16", None):  # NumPy would get its bits as whole numbers
+            narrow, values = values.contiguous(), wp.empty(values.shape, dtype=wp.float32, device=values.device)
+            wp.utils.array_cast(narrow, values)
         return np.asarray(values) if values.device.is_cpu and values.size else values.numpy()  # the first is quicker
     if hasattr(values, "detach"):  # torch, without importing it
         return _widened(values).detach().cpu().numpy()
     try:
         return np.asarray(values)
-    except ValueError:
+    except (ValueError, TypeError, RuntimeError):  # the last two are torch's, for a list of tensors
         raise ServowarpError(f"{what} must be a rectangular array of numbers") from None
 
 
@@ -123,7 +126,7 @@ def load_mask(mask: wp.array, worlds: Any) -> None:
     if chosen.dtype != bool:
         if chosen.size and (chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= count):
             raise ServowarpError(f"world indices must be whole numbers from 0 to {count - 1}")
-        if chosen.shape == (count,) and chosen.max() <= 1 and len(set(chosen.tolist())) < count:
+        if chosen.size == count and chosen.max() <= 1 and len(np.unique(chosen)) < count:
             raise ServowarpError("these 0s and 1s could be indices or a mask; for a mask, give booleans")
         chosen = np.isin(np.arange(count), chosen)
     if chosen.shape != (count,):

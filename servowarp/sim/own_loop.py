@@ -19,14 +19,13 @@ from servowarp.actuators.base import ActuatorConfig, Readouts
 from servowarp.actuators.battery import Battery
 from servowarp.actuators.condition import ConditionWatch
 from servowarp.actuators.drive import Drive
-from servowarp.actuators.mjcf.joints import actuators_of, is_disabled
 from servowarp.errors import ServowarpError
 from servowarp.sim import arrays
 from servowarp.sim.config import SimConfig
 from servowarp.sim.engines.plain_snapshot import PlainSnapshots
 from servowarp.sim.health import Health, TargetWatch, target_health
+from servowarp.sim.options import OptionWatch, check_options
 from servowarp.sim.parameters import HasParameters
-from servowarp.sim.solver import doubts
 from servowarp.sim.target_ranges import show_target_ranges
 
 _STAMP = "servowarp"
@@ -106,6 +105,9 @@ def attach_warp(
 class Servos(HasParameters):
     """Call `step` before each physics step, and `reset` with each reset."""
 
+    _newest: ClassVar[WeakValueDictionary[tuple[int, str], "Servos"]] = WeakValueDictionary()
+    """By the model's id, which no other model can have while these servos hold it, and the prefix."""
+
     def __init__(self, plan: groups.Plan, host: Any, seed: int, prefix: str) -> None:
         self._host = host
         # A plan's actuators hold the state of one attachment, and a plan may serve several.
@@ -121,8 +123,22 @@ class Servos(HasParameters):
         self._watch_targets, self._timestep = TargetWatch(self.drive), host.model.opt.timestep
         self.reset()
 
+    def _take_over(self, model: Any, data: Any, prefix: str) -> None:
+        """`model` and `data` are those that the user steps, of either engine."""
+        self._data, self._is_superseded = data, False
+        self._watch_options = OptionWatch(self.drive.plan, self._host.model, prefix, model.opt)
+        if (earlier := self._newest.get((id(model), prefix))) and earlier._data is not data:
+            earlier._is_superseded = True
+        self._newest[id(model), prefix] = self
+
     def step(self, targets: Any = None) -> None:
         """Write `ctrl` and friction for the next physics step. None keeps the last targets."""
+        if self._is_superseded:
+            raise ServowarpError(
+                "this model has since been attached with another data, whose servos overwrite its friction; "
+                "give each data a model of its own, from copy.copy(model) or from another mjw.put_model"
+            )
+        self._watch_options()
         self._check_timestep(self._host.model.opt.timestep)
         if isinstance(targets, wp.array) and (targets.shape, targets.dtype) == (self.targets.shape, self.targets.dtype):
             wp.copy(self.targets, targets)
@@ -168,22 +184,12 @@ class Servos(HasParameters):
 
 class _PlainServos(Servos):
     _carries = ("drive", "_last_time")
-    _newest: ClassVar[WeakValueDictionary[tuple[int, str], "_PlainServos"]] = WeakValueDictionary()
-    """By the model's id, which no other model can have while these servos hold it, and the prefix."""
 
     def __init__(self, plan: groups.Plan, host: Any, seed: int, prefix: str) -> None:
         super().__init__(plan, host, seed, prefix)
-        self._is_superseded = False
-        if (earlier := self._newest.get((id(host.model), prefix))) and earlier._host.state is not host.state:
-            earlier._is_superseded = True
-        self._newest[id(host.model), prefix] = self
+        self._take_over(host.model, host.state, prefix)
 
     def step(self, targets: Any = None) -> None:
-        if self._is_superseded:
-            raise ServowarpError(
-                "this model has since been attached with another MjData, whose servos overwrite its friction; "
-                "give each MjData a model of its own, as copy.copy(model) does"
-            )
         now = self._host.state.time
         if now < self._last_time:  # mj_resetData, or the viewer's reset button
             self.reset()
@@ -197,6 +203,10 @@ class _PlainServos(Servos):
 
 class _WarpServos(Servos):
     _was_captured = _has_own_inertia = False
+
+    def __init__(self, plan: groups.Plan, host: Any, seed: int, prefix: str) -> None:
+        super().__init__(plan, host, seed, prefix)
+        self._take_over(host.warp_model, host.warp_data, prefix)
 
     def get_parameter(self, name: str) -> np.ndarray:
         self._expand_fields()
@@ -285,15 +295,3 @@ def _check_prepared(plan: groups.Plan, model: mujoco.MjModel, prefix: str) -> No
     if stamps[prefix] != _fingerprint(plan):
         raise ServowarpError("the model was prepared for other actuators; attach the plan that came from its spec")
     check_options(plan, model, prefix)
-
-
-def check_options(plan: groups.Plan, model: mujoco.MjModel, prefix: str = "") -> None:
-    """Refuse or name the options of a prepared model that do not suit its servos."""
-    for joint in plan.joints:  # a model takes its options from the spec that the robot was attached to
-        group = model.actuator_group[actuators_of(model, model.joint(prefix + joint.name).id)[0]]
-        if is_disabled(model.opt, group):
-            raise ServowarpError(
-                f"`actuatorgroupdisable` switches off group {group}, which drives joint {joint.name!r}; enable it"
-            )
-    for doubt in doubts(model.opt, plan):
-        log.warning(doubt)

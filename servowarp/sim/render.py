@@ -15,6 +15,7 @@ import numpy as np
 
 from servowarp.errors import ServowarpError
 from servowarp.files import check_folder, write_whole
+from servowarp.keeping import keeping_earlier
 from servowarp.sim.painter import Painter, has_display, show_shapes
 from servowarp.sim.poses import FRAME_SECONDS
 from servowarp.sim.sim import Sim
@@ -87,7 +88,8 @@ def encoder(path: Path, frame_seconds: float) -> Iterator[Callable[[np.ndarray],
         draft = Path(folder) / f"draft{kind}"
         with imageio.get_writer(draft, mode="I", **options) as writer:
             yield writer.append_data
-        write_whole(path, draft.read_bytes())
+        with keeping_earlier(path):
+            write_whole(path, draft.read_bytes())
 
 
 @contextlib.contextmanager

@@ -1,12 +1,11 @@
 """Loading an MJCF, and finding the robot and its start pose in it."""
 
-import os
 from pathlib import Path
 
 import mujoco
 
 from servowarp.errors import ServowarpError, suggest
-from servowarp.files import DATA, as_bytes
+from servowarp.files import DATA, require_utf8
 
 BUNDLED_ROBOTS = {"microduck": "microduck", "microduck_ground": "microduck"}
 """Each model, with the robot whose presets it takes."""
@@ -22,8 +21,7 @@ def load_spec(robot: str | Path) -> mujoco.MjSpec:
         raise ServowarpError(f"larger than the limit of {MAX_MJCF_BYTES // 2**20} MiB")
     if path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff"):
         raise ServowarpError("MuJoCo cannot read UTF-16; save the file as UTF-8")
-    if as_bytes(str(path)) != os.fsencode(path):
-        raise ServowarpError("MuJoCo cannot open a path that is not UTF-8; rename the file or its folder")
+    require_utf8(path, "MuJoCo")
     try:
         return mujoco.MjSpec.from_file(str(path))
     except ValueError as error:

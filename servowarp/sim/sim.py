@@ -265,6 +265,8 @@ class Sim(HasParameters):
         if not isinstance(nominal, np.ndarray) or nominal.dtype.kind != "f":
             raise ServowarpError(f"mjModel has no array of reals {name!r}; {suggest(name, dir(self.model))}")
         field, rows = self.engine.per_world(name), arrays.to_numpy(values, name)
+        if not rows.ndim:
+            raise ServowarpError(f"{name} values must have shape {nominal.shape}, or a row for each world")
         staged = wp.zeros(field.shape, dtype=field.dtype, device=self.device)
         arrays.load(
             staged, rows.ravel() if rows.shape == nominal.shape else rows.reshape(len(rows), -1), f"{name} values"

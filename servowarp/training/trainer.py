@@ -12,7 +12,8 @@ import filelock
 import torch
 
 from servowarp.errors import ServowarpError
-from servowarp.files import make_folder, write_json
+from servowarp.files import make_folder, naming, require_utf8, write_json
+from servowarp.keeping import keeping_earlier
 from servowarp.results import library_versions
 from servowarp.sim.config import OF_THE_MACHINE
 from servowarp.training.checkpoint import Checkpoint
@@ -34,6 +35,8 @@ def train(config: TrainConfig, out: str | Path, *, resume: bool = False, report:
     With `resume`, a run that is there goes on up to `config.iterations`, and one that is not there begins.
     """
     out, config = Path(out), config.resolved()
+    with naming(out):
+        require_utf8(out, "TensorBoard")
     make_folder(out)
     with _alone_in(out), _torch_settings(config):
         trainer = _Trainer(config, out, _earlier_run(config, out, resume), report)
@@ -91,7 +94,8 @@ class _Trainer:
         self._done = self._saved.iterations
         self._wall_zero = time.monotonic() - self._saved.wall_seconds
         self._cpu_zero = time.process_time() - self._saved.cpu_seconds
-        self._save()
+        with keeping_earlier(out / POLICY):  # it comes out the same, unless someone has replaced it
+            self._save()
         self.log = LogWriter(out, learner.env, self._done)
 
     def finish(self) -> Checkpoint:

@@ -2,11 +2,15 @@
 
 import io
 import sys
+from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import servowarp as sw
 from servowarp.reports.outputs import write_outputs
+from servowarp.sim.render import encoder
 from servowarp.sim.sim import Sim
 from tests.robots import chain
 
@@ -60,3 +64,47 @@ def test_too_many_worlds_are_refused_before_they_are_built(servowarp, monkeypatc
     monkeypatch.setattr(Sim, "__init__", small_only)
     status, _, errors = servowarp("probe", name, "--worlds", 262144)
     assert status == 2 and "10,000,000 samples" in errors
+
+
+ON_THE_ARM = "--robot", Path(__file__).parents[2] / "examples/arm.xml", "--episodes", 1
+
+
+@pytest.mark.parametrize(
+    ("command", "pattern"),
+    [
+        (["trajectories"], "*.csv"),
+        (["trajectories", *ON_THE_ARM], "*.csv"),
+        (["synthesize", "--servo", "sts3215", "--kp", 16], "*.json"),
+        (["synthesize", "--servo", "sts3215", *ON_THE_ARM], "meta/stats.json"),
+    ],
+)
+def test_an_edited_log_is_kept_where_no_fit_reads_it(servowarp, tmp_path, caplog, command, pattern):
+    assert [servowarp(command[0], "out", *command[1:])[0] for _ in range(2)] == [0, 0]
+    assert not list(tmp_path.glob("out/.*"))
+    path = min((tmp_path / "out").glob(pattern))
+    written = path.read_text()
+    path.write_text(edited := written.replace("0.0", "0.1"))
+    assert servowarp(command[0], "out", *command[1:])[0] == 0 and ".earlier-1" in caplog.text
+    assert path.read_text() == written != edited
+    assert (tmp_path / "out/.earlier-1" / path.relative_to(tmp_path / "out")).read_text() == edited
+
+
+def test_a_video_keeps_the_file_that_it_replaces(tmp_path):
+    (tmp_path / "walk.gif").write_text("mine")
+    with encoder(tmp_path / "walk.gif", 0.04) as add:
+        add(np.zeros((8, 8, 3), np.uint8))
+    assert (tmp_path / "walk-earlier-1.gif").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (MemoryError(), "out of memory"),
+        (RuntimeError("Failed to allocate 587202560 bytes on device 'cpu'"), "out of memory"),
+        (OSError(28, "No space left on device"), "No space left"),
+    ],
+)
+def test_a_full_memory_or_disk_is_one_message(probe, monkeypatch, error, message):
+    monkeypatch.setattr(Sim, "__init__", mock.Mock(side_effect=error))
+    status, _, errors = probe("home")
+    assert status == 2 and message in errors

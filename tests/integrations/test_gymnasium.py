@@ -221,3 +221,12 @@ def test_the_models_options_are_mended_or_named_as_attach_does(tmp_path, caplog)
     for _ in range(50):
         angles = env.step([0.5, 0.5, 0.5])[0]
     np.testing.assert_allclose(angles, 0.5, atol=0.1)
+
+
+def test_an_action_may_be_any_torch_tensor():
+    torch, env = pytest.importorskip("torch"), wrapped("Hopper")
+    seen = []
+    for action in (np.full(3, -0.25), torch.full((3,), -0.25, dtype=torch.bfloat16, requires_grad=True)):
+        env.reset(seed=0)
+        seen.append(env.step(action)[0])
+    np.testing.assert_array_equal(*seen)

@@ -11,6 +11,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+import warp as wp
 
 import servowarp as sw
 from tests.robots import chain, make, pendulum
@@ -84,3 +85,35 @@ sim.step(sim.home)
 def test_a_forked_child_is_told_and_does_not_hang(tmp_path):
     done = subprocess.run([sys.executable, "-c", FORK, chain(tmp_path)], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "before the process forked" in done.stdout
+
+
+@pytest.mark.parametrize("shape", [(4, 1), (1, 4)])
+def test_nor_is_a_column_or_a_row_of_them(tmp_path, shape):
+    sim = make(pendulum(tmp_path), sw.PD(kp=5), worlds=4)
+    with pytest.raises(sw.ServowarpError, match="for a mask, give booleans"):
+        sim.reset(np.reshape([0, 0, 0, 1], shape))
+
+
+def test_bfloat16_in_a_warp_array_is_read_as_numbers(tmp_path):
+    sim = make(chain(tmp_path))
+    sim.step(wp.from_torch(torch.tensor([[0.125, -0.25, 0.5]], dtype=torch.bfloat16)))
+    assert sim.drive.targets.numpy().tolist() == [[0.125, -0.25, 0.5]]
+    with pytest.raises(sw.ServowarpError, match="rectangular array"):
+        sim.step([torch.zeros(3, requires_grad=True)])
+    with pytest.raises(sw.ServowarpError, match="must have shape"):
+        sim.set_model_field("body_mass", 1.0)
+
+
+BUSY_FORK = """
+import os, mujoco
+from servowarp.sim.engines.mujoco_engine import QUIET
+QUIET.__enter__()  # as another thread does while it steps
+if os.fork() == 0:
+    os._exit(not mujoco.MjLogConfig.get().logto_console)
+assert os.wait()[1] == 0 and not mujoco.MjLogConfig.get().logto_console
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+def test_a_child_that_is_forked_during_a_step_has_mujocos_log_back():
+    subprocess.run([sys.executable, "-c", BUSY_FORK], check=True, timeout=300)

@@ -171,3 +171,36 @@ def test_two_datas_cannot_share_a_models_friction(tmp_path):
     second.step()
     with pytest.raises(sw.ServowarpError, match="a model of its own"):
         first.step()
+
+
+def test_nor_can_two_of_mujoco_warps(tmp_path):
+    plan, model = prepared(chain(tmp_path))
+    shared, own = mjw.put_model(model), mjw.put_model(model)
+    first, second, third = (sw.attach_warp(plan, model, m, mjw.make_data(model)) for m in (shared, shared, own))
+    second.step()
+    third.step()
+    with pytest.raises(sw.ServowarpError, match="a model of its own"):
+        first.step()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("disableflags", int(mujoco.mjtDisableBit.mjDSBL_ACTUATION), "need the actuation flag"),
+        ("disableflags", int(mujoco.mjtDisableBit.mjDSBL_FRICTIONLOSS), "needs the frictionloss flag"),
+        ("integrator", int(mujoco.mjtIntegrator.mjINT_RK4), "RK4 integrator is not supported"),
+        ("disableactuator", 1, "switches off group 0"),
+        ("noslip_iterations", 3, "under noslip"),
+    ],
+)
+def test_an_option_that_attaching_refuses_is_refused_later_too(tmp_path, name, value, message):
+    plan, model = prepared(chain(tmp_path))
+    m = mjw.put_model(model)
+    on_warp, plain = sw.attach_warp(plan, model, m, mjw.make_data(model)), sw.attach(plan, model, mujoco.MjData(model))
+    for servos, option in ((on_warp, m.opt), (plain, model.opt)):
+        if hasattr(option, name):
+            option.disableflags = int(mujoco.mjtDisableBit.mjDSBL_GRAVITY)
+            servos.step()
+            setattr(option, name, value)
+            with pytest.raises(sw.ServowarpError, match=message):
+                servos.step()

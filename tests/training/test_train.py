@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def test_the_recipe_holds_the_published_settings():
     rewards, commands, variation = recipe.env.rewards.model_dump(), recipe.env.commands, recipe.env.variation
     assert rewards.pop("action_rate") == ((0, -0.1), (12e3, -0.2), (18e3, -0.4), (24e3, -0.6), (30e3, -0.8), (36e3, -1))
     assert rewards.pop("head_bias") == ((0, 0), (14_400, 1), (24_000, 2), (36_000, 3))
-    assert list(rewards.values()) == [2, 2, 2, 2, 1, 3, -2, -0.25, -0.1, -0.05, -1, -1, -0.02, 0, 0, 0]
+    assert list(rewards.values()) == [2, 2, 2, 2, 1, 3, -2, -0.25, -0.1, -0.05, -1, -1, -0.02, 0, 0, 0, 0, 0]
     assert (commands.twist, commands.twist_seconds, commands.pose_seconds) == ((0.4, 0.3, 1), (3, 8), (2, 5))
     assert (variation.push, variation.push_seconds, variation.foot_friction) == (0.3, (3, 6), (0.7, 1.3))
     assert (recipe.env.swing_seconds, recipe.env.curriculum_pace, recipe.env.gate) == ((0.125, 0.3), 1, "normal")
@@ -213,3 +214,29 @@ def test_export_keeps_a_file_that_it_would_change(run, servowarp, tmp_path):
     (tmp_path / "policy.onnx").write_text("mine")
     assert [servowarp("export", run)[0] for _ in range(2)] == [0, 0]
     assert [path.read_text() for path in tmp_path.glob("policy-earlier*")] == ["mine"]
+
+
+def test_resuming_keeps_a_policy_that_someone_has_replaced(tmp_path):
+    train(tiny(iterations=1), tmp_path)
+    train(tiny(iterations=2), tmp_path, resume=True)
+    (tmp_path / "policy.onnx").write_text("mine")
+    train(tiny(iterations=3), tmp_path, resume=True)
+    assert [path.read_bytes() for path in tmp_path.glob("policy-earlier*")] == [b"mine"]
+
+
+def test_a_training_outlives_the_reader_of_its_lines(servowarp, tmp_path, monkeypatch):
+    train(tiny(iterations=1, checkpoint_every=100), tmp_path / "run")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", closed)
+        assert servowarp("train", "--resume", "--iterations", 3, "--out", "run")[0] == 0
+    assert Checkpoint.load(tmp_path / "run").iterations == 3
+
+
+def test_a_path_that_is_not_utf8_is_named_as_the_cause(run, tmp_path):
+    with pytest.raises(sw.ServowarpError, match="not UTF-8"):
+        train(tiny(), tmp_path / os.fsdecode(b"caf\xe9"))
+    (path := tmp_path / os.fsdecode(b"caf\xe9.onnx")).write_bytes((run / "policy.onnx").read_bytes())
+    with pytest.raises(sw.ServowarpError, match="not UTF-8"):
+        Policy(path)

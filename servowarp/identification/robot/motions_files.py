@@ -7,6 +7,7 @@ from pathlib import Path
 from servowarp.errors import ServowarpError
 from servowarp.files import check_folder, read_text, write_whole
 from servowarp.identification.robot.motions import MotionConfig, Motions, plan_motions
+from servowarp.keeping import keeping_logs
 
 _TARGET = "_target_rad"
 
@@ -24,8 +25,9 @@ def write_motions(config: MotionConfig, folder: Path | str) -> Motions:
     # One that is left over may start from another pose, or be for another robot.
     if stale := [path for path in earlier if path not in paths]:
         raise ServowarpError(f"{stale[0]}: is from an earlier run with more episodes; remove it, or use another folder")
-    for episode, path in enumerate(paths):
-        write_whole(path, _text(motions, episode))
+    with keeping_logs(folder, paths):
+        for episode, path in enumerate(paths):
+            write_whole(path, _text(motions, episode))
     return motions
 
 

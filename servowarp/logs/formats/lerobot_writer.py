@@ -11,12 +11,14 @@ import pyarrow.parquet as pq
 
 from servowarp.errors import ServowarpError
 from servowarp.files import check_folder, read_table, write_json, write_whole
+from servowarp.keeping import keeping_logs
 from servowarp.logs.log import Log
 
 ROBOT_TYPE = "servowarp_synthetic"
 _INFO, _STATS, _TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
 _EPISODES, _DATA = "meta/episodes/chunk-000/file-000.parquet", "data/chunk-000/file-000.parquet"
 _ANGLES = ("action", "observation.state")
+_FILES = (_INFO, _STATS, _TASKS, _EPISODES, _DATA)
 
 Columns = Mapping[str, np.ndarray]
 
@@ -29,7 +31,7 @@ def check_dataset_folder(folder: Path) -> None:
     if _INFO in found:
         if read_table(folder / _INFO).get("robot_type") != ROBOT_TYPE:
             raise ServowarpError(f"{folder}: holds another dataset; choose an empty folder")
-        found = [name for name in found if name not in (_INFO, _STATS, _TASKS, _EPISODES, _DATA)]
+        found = [name for name in found if name not in _FILES]
     if found:
         raise ServowarpError(f"{folder}: holds {found[0]}, which is no part of this dataset; choose an empty folder")
 
@@ -56,12 +58,13 @@ def write_dataset(logs: Sequence[Log], fps: int, folder: Path) -> None:
         }
         for number, (log, episode) in enumerate(zip(logs, episodes, strict=True))
     ]
-    # First, since it marks the folder as ours: a run that was killed can then be repeated.
-    write_json(folder / _INFO, _info(logs, frames, fps, len(tasks)))
-    write_json(folder / _STATS, _stats(frames))
-    _write_parquet(folder / _TASKS, _task_table(tasks))
-    _write_parquet(folder / _EPISODES, pa.Table.from_pylist(summaries))
-    _write_parquet(folder / _DATA, pa.table({name: _arrow(values) for name, values in frames.items()}))
+    with keeping_logs(folder, (folder / name for name in _FILES)):
+        # First, since it marks the folder as ours: a run that was killed can then be repeated.
+        write_json(folder / _INFO, _info(logs, frames, fps, len(tasks)))
+        write_json(folder / _STATS, _stats(frames))
+        _write_parquet(folder / _TASKS, _task_table(tasks))
+        _write_parquet(folder / _EPISODES, pa.Table.from_pylist(summaries))
+        _write_parquet(folder / _DATA, pa.table({name: _arrow(values) for name, values in frames.items()}))
 
 
 def _frames(log: Log, episode: int, first: int, task: int) -> Columns:

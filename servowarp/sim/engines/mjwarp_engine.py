@@ -56,6 +56,8 @@ class MjwarpEngine(WarpHost):
         """Dropped whenever an array is replaced or newly watched, which a captured graph would not notice."""
         self._watched: dict[str, tuple[wp.array, wp.array]] = {}
         self._mask = wp.zeros(worlds, dtype=wp.bool, device=self.device)
+        self._copiers: list[tuple[Callable[[], None], Callable[[], None]]] = []
+        """The last is in use. The others stay, since a user's graph may point at their arrays."""
         self.data("qacc_warmstart")
 
     def data(self, name: str) -> wp.array:
@@ -63,8 +65,9 @@ class MjwarpEngine(WarpHost):
             live = super().data(name)
             self._watched[name] = live, wp.empty_like(live)
             pairs = self._watched.values()
-            self._save_others = world_copier(pairs, self._mask, wanted=False)
-            self._restore_others = world_copier([(saved, live) for live, saved in pairs], self._mask, wanted=False)
+            save = world_copier(pairs, self._mask, wanted=False)
+            restore = world_copier([(saved, live) for live, saved in pairs], self._mask, wanted=False)
+            self._copiers.append((save, restore))
             self.replays.clear()
         return self._watched[name][0]
 
@@ -96,9 +99,10 @@ class MjwarpEngine(WarpHost):
 
     def refresh(self, mask: wp.array, constants: Constants) -> None:
         """MuJoCo Warp recomputes all worlds, so what anyone reads of the others is put back afterwards."""
+        save_others, restore_others = self._copiers[-1]
         with wp.ScopedDevice(self.device):
             wp.copy(self._mask, mask)
-            self._save_others()
+            save_others()
             if constants:
                 self.expand_constants(geometric=True)
             if constants == "inertial":
@@ -106,7 +110,7 @@ class MjwarpEngine(WarpHost):
             elif constants == "all":
                 self.update_constants()
             mjw.forward(self.warp_model, self.warp_data)
-            self._restore_others()
+            restore_others()
 
     def _update_masked_inertia(self) -> None:
         if self._inertia_updater:

@@ -127,6 +127,7 @@ class MujocoEngine:
 
 def _after_fork() -> None:
     """A child has the batches without their threads, and would wait for those for ever: to step, and to drop one."""
+    QUIET.after_fork()
     for engine in _THREADED:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine.batch))
         engine.batch = _Forked()

@@ -28,5 +28,11 @@ class _Quiet:
             if not self._inside:
                 self._before.set()
 
+    def after_fork(self) -> None:
+        """The threads that were inside stayed behind, and will never leave."""
+        if self._inside:
+            self._before.set()
+        self._lock, self._inside = threading.Lock(), 0
+
 
 QUIET = _Quiet()
