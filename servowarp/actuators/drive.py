@@ -92,7 +92,7 @@ class Drive:
             self.random,
             self.addresses,
             plan.joints,
-            delays=[group.delay for group in owners],
+            delays=[group.delay_of(column) for column, group in enumerate(owners)],
             keep_order=[bool(group.config and group.config.keep_order) for group in owners],
             usual_voltages=[group.actuator.usual_voltage for group in owners],
             battery=plan.battery,

@@ -50,6 +50,13 @@ class Group:
             return self.actuator.own_delay or as_range(0.0)
         return as_range(self.config.delay, "step")
 
+    def delay_of(self, column: int) -> Range:
+        """A PD with no `delay` keeps the XML's, which may differ from joint to joint."""
+        own = getattr(self.actuator, "joint_delays", None)
+        if own and self.config and self.config.delay is None:
+            return as_range(own[self.columns.index(column)])
+        return self.delay
+
     @property
     def backlash(self) -> float:
         return (self.config.backlash or self.actuator.own_backlash or self.xml_play) if self.config else 0.0

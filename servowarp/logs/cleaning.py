@@ -82,7 +82,7 @@ def _as_bench(
 def _as_robot(log: Log, run: Table, options: LogOptions, remarks: list[str]) -> tuple[Log, float | None]:
     """The log with its gains, and the stated supply. A robot's log needs none, so a bad one is only a remark."""
     if ((np.abs(log.target[:2] - log.position[0]) > OPENING_JUMP) & log.enabled[:2]).any():
-        remarks.append("it opens with a jump of the target, which was kept")
+        remarks.append("a run opens with a jump of the target, which was kept")
     figures: dict[str, float | None] = {}
     for role in ("kp", "velocity_gain", "voltage", *REGISTERS):
         try:

@@ -23,7 +23,7 @@ _CONDITIONS: dict[str, Callable[[Results], float | str]] = {
     "load (N·m)": lambda log: float(f"{log['load']:.3g}"),
     "trajectory": lambda log: log["trajectory"],
 }
-_SHOWN_APART = ("at_zero", "poor_fit")
+_SHOWN_APART = ("at_zero", "poor_fit", "unexplained_sag")
 _MOST_BARS = 12
 _MOST_WARNINGS = 10
 

@@ -40,6 +40,7 @@ def report(results: Results) -> list[Block]:
     part, where = ("train", "fitted") if robot["holdout_mae_rad"] is None else ("holdout", "held-out")
     delayed, key = robot["baselines"]["delayed_target"], f"{part}_mae_rad"
     blocks: list[Block] = [verdict("The fit", robot[key], delayed[key], delayed["delay_s"], f"on {where} episodes")]
+    blocks += [Note(flag["message"], True) for flag in results["flags"] if flag["kind"] == "unexplained_sag"]
     if log["synthetic"]:
         blocks.append(Note(f"{log['synthetic']} of the {log['runs']} episodes are synthetic, not measured", True))
     if results["interrupted"]:

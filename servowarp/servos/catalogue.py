@@ -39,7 +39,10 @@ def load_servo(source: str | Path | Servo, model: str | None = None) -> Servo:
         with naming(source):
             servo = _read_servo(Path(source))
     else:
-        raise ServowarpError(f"{str(source)!r} is no bundled servo or file; {suggest(str(source), bundled)}")
+        raise ServowarpError(
+            f"{str(source)!r} is no bundled servo or file (`servowarp estimate` makes one from a datasheet); "
+            f"{suggest(str(source), bundled)}"
+        )
     if model not in (None, servo.model):
         raise ServowarpError(f"the servo's file holds model {servo.model}, not {model}; leave `model` out")
     return servo

@@ -87,3 +87,16 @@ def test_torque_off_leaves_a_free_joint(tmp_path):
     sim.set_torque(False)
     sim.step([1.0])
     assert sim.qvel.numpy()[0, 0] == pytest.approx(1.0)
+
+
+def test_each_joint_keeps_its_own_delay_from_the_xml(tmp_path):
+    lags = {"shoulder": 0, "elbow": 2, "wrist": 5}
+    servo = '<position joint="{}" kp="5" kv="0.1" delay="{}" nsample="8"/>'
+    robot = chain(tmp_path, "".join(servo.format(joint, 0.005 * lag) for joint, lag in lags.items()))
+    sim, model = make(robot, "pd", substeps=1), mujoco.MjModel.from_xml_path(robot)
+    data = mujoco.MjData(model)
+    for step in range(30):
+        data.ctrl[:] = 0.2 * np.sin(step / 3)
+        sim.step(data.ctrl)
+        mujoco.mj_step(model, data)
+    np.testing.assert_allclose(sim.qpos.numpy()[0], data.qpos, atol=1e-9)

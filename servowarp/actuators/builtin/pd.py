@@ -15,7 +15,7 @@ from servowarp.actuators.mjcf import friction_row
 from servowarp.actuators.mjcf.joints import UNLIMITED, Joint, actuators_of, motor_of, replace_passive_terms
 from servowarp.actuators.mjcf.stability import check_stable
 from servowarp.errors import ServowarpError
-from servowarp.ranges import PositiveRanged, as_range
+from servowarp.ranges import PositiveRanged, Range, as_range
 from servowarp.runtime.kernels import (
     Flags,
     Ints1D,
@@ -187,9 +187,8 @@ class PDActuator(Actuator):
 
     def __init__(self, config: Any, joints: Sequence[Joint]) -> None:
         self._config, self._joints = config, joints
-        if len({joint.delay for joint in joints}) > 1 and config.delay is None:
-            raise ServowarpError("the XML gives these joints different delays; put each in a group of its own")
-        self.own_delay = as_range(joints[0].delay)
+        self.joint_delays = [joint.delay for joint in joints]
+        self.own_delay = Range(low=min(self.joint_delays), high=max(self.joint_delays))
         # Where the model tells an actuator's force from its joint's, MuJoCo has to apply the gear, kv and joint limit.
         self._in_actuator = isinstance(config, PD) and any(joint.actuator_range for joint in joints)
         self.reports_torque = not self._in_actuator

@@ -160,9 +160,12 @@ class Findings:
                 times = values["kt"][0] / values["R"][0] / (family.servo.kt / family.servo.R)
                 far += [f"{joint} ({times:.2g} times)"] * (not 1 / _FAR < times < _FAR)
         if far:
-            message = f"the stall torque is far from the starting servo's on {', '.join(far)}. That suits this motion, "
-            mend = "but forces in contact would be off; check --kp and the masses, or hold it with --bound R=LOW:HIGH"
-            yield flags.flag("far_from_start", [], message + mend)
+            message = (
+                f"kt / R, which sets the stall torque up to any current limit, is far from the starting servo's on "
+                f"{', '.join(far)}. That suits this motion, but forces in contact would be off; check --kp and the "
+                "masses, or hold it with --bound R=LOW:HIGH"
+            )
+            yield flags.flag("far_from_start", [], message)
 
 
 def _load_deviations(problem: search.RobotProblem, point: np.ndarray) -> dict[str, float]:

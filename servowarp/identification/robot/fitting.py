@@ -19,6 +19,7 @@ from servowarp.identification.robot.families import ServoFamily
 from servowarp.identification.robot.findings import Findings
 from servowarp.identification.robot.overlays import by_episode, overlays
 from servowarp.identification.robot.preparation import Prepared, prepare_fit
+from servowarp.identification.robot.sag import sag_flags
 from servowarp.identification.robot.scoring import Baselines, Motion, Scorer, simulate
 from servowarp.identification.robot.space import RobotSpace
 from servowarp.identification.robot.start import chosen_setup
@@ -92,6 +93,9 @@ def fit_episodes(
     progress("baselines", 0.85)
     baselines = Baselines(scorer, ~held, start, obstacles, gains)
     baselines.set_unfitted(prepared.start)
+    robot["baselines"] = baselines.errors(parts)
+    findings = found.describe(assumed, has_several_gains=gains is not None)
+    findings["flags"] += sag_flags(robot["joints"], robot["baselines"])
     progress("native actuators", 0.92)
     exported, native_motion = _native(setup, problem, point, episodes, obstacles)
 
@@ -104,12 +108,12 @@ def fit_episodes(
         "fit --robot",
         resolved.model_dump(mode="json", include=resolved.model_fields_set),
         {
-            "robot": robot | {"baselines": baselines.errors(parts)},
+            "robot": robot,
             **({"auto": _describe_auto(chosen, setup, robot)} if is_auto and servos else {}),
             "native": exported | scorer.errors(native_motion, parts),
             "setup": setup.model_dump(mode="json", exclude_none=True),
             "about": about | {"servowarp": library_versions()["servowarp"]},
-            **found.describe(assumed, has_several_gains=gains is not None),
+            **findings,
             "log": described,
             "obstacles": obstacles.model_dump() | count_obstacles(setup, logs),
             "episodes": by_episode(scorer, motion, held),

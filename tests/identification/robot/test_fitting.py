@@ -271,3 +271,21 @@ def test_the_real_biped_is_below_its_authors_figures(real_data):
     for name, theirs in {"left_hipz": 0.30, "left_hipx": 0.26, "left_hipy": 0.85, "left_knee": 0.43}.items():
         assert np.degrees(joints[name]["holdout_rms_rad"]) < theirs
     assert sum(own["moves"] for own in joints.values()) == 4
+
+
+def sag_warnings(result):
+    return [flag["message"] for flag in result.results["flags"] if flag["kind"] == "unexplained_sag"]
+
+
+def test_a_joint_that_counts_the_other_way_is_named():
+    logs = record(sw.Bam(servo=SERVOS["elbow"], firmware_kp=4), 4)
+    signs = np.where(np.array(logs[0].joints) == "shoulder", -1, 1)
+    reversed_logs = [replace(log, target=log.target * signs, position=log.position * signs) for log in logs]
+    assert not sag_warnings(run(logs, servo="sts3215", kp=4))
+    assert any("--flip shoulder" in each for each in sag_warnings(run(reversed_logs, servo="sts3215", kp=4)))
+
+
+def test_a_pd_that_starts_far_too_stiff_is_named():
+    logs = record(DRIVE.replace(kp=4.0), 4)
+    result = run(logs, actuator=sw.PD(kp=200, kv=10), fix={"mass_scale": 1.0})
+    assert any("far too stiff" in each for each in sag_warnings(result))
