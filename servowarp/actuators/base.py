@@ -97,6 +97,8 @@ class Bus:
     delay_steps: wp.array
     """(least, most) physics steps. A reset may narrow them for a world."""
     readouts: Readouts
+    opening_sag: wp.array | None = None
+    """rad from an episode's first position to the target that was held before it: 0, unless a log is replayed."""
 
     @property
     def random(self) -> RandomStreams:

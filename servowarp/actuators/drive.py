@@ -145,6 +145,7 @@ class Drive:
             enabled=self.enabled,
             delay_steps=pipeline.delay_steps,
             readouts=self._readouts,
+            opening_sag=pipeline.opening_sag,
         )
         group.actuator.allocate(bus)
         if group.config:

@@ -57,6 +57,8 @@ class CommandPipeline:
         self.targets, self.command, self.position, self.velocity = (
             wp.zeros(shape, dtype=host.real, device=device) for _ in range(4)
         )
+        self.opening_sag = wp.zeros(shape, dtype=host.real, device=device)
+        """rad from an episode's first position to the target that was held before it. The replay of a log sets it."""
         self.delay_steps = wp.array(np.tile(ends.astype(np.int32), (host.worlds, 1, 1)), wp.vec2i, device=device)
         if battery.curve:  # `Discharge` then writes it at every step
             span, factor = as_range(battery.open_circuit(0.0).high), [1.0] * len(joints)
@@ -89,6 +91,7 @@ class CommandPipeline:
             qvel=host.data("qvel"),
             targets=self.targets,
             steps_per_target=math.gcd(steps_per_target, 1024),
+            opening_sag=self.opening_sag,
             lowest_target=lowest,
             highest_target=highest,
             delay_steps=self.delay_steps,

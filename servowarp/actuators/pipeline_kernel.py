@@ -63,6 +63,7 @@ class PipelineArrays(Struct):
     qvel: Reals
     # Commands:
     targets: Reals
+    opening_sag: Reals
     lowest_target: Reals1D
     highest_target: Reals1D
     delay_steps: StepRanges
@@ -149,7 +150,7 @@ def _voltage_drop(on: PipelineArrays, world: int) -> Real:
 def step_kernel(real: Any) -> wp.Kernel:
     """With a lag of 2, the target given before step 0 reaches the servo at step 2.
 
-    Until then the servo holds the position that it started the episode in.
+    Until then the servo holds the position that it started the episode in, plus its `opening_sag`.
     """
     send_signals, supply = vectorised(PipelineArrays, _send_signals), vectorised(PipelineArrays, _supply)
     count_clipped = vectorised(PipelineArrays, _count_clipped)
@@ -167,9 +168,9 @@ def step_kernel(real: Any) -> wp.Kernel:
             for column in range(on.dofs.shape[0]):
                 on.clipped_steps[world, column] = 0
                 on.bad_targets[world, column] = 0
-                angle = _encoder(on, world, column)
+                held = _encoder(on, world, column) + on.opening_sag[world, column]
                 for age in range(on.history.shape[1]):
-                    on.history[world, age, column] = angle
+                    on.history[world, age, column] = held
 
         for index in range(on.lines.shape[0]):
             line = on.lines[index]

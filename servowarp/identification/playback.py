@@ -119,6 +119,9 @@ class Player:
         start = np.tile(sim.start.qpos, (len(logs), self.copies, 1))
         start[..., sim.drive.addresses["qpos"][columns]] = np.array([log.position[:1] for log in logs]) - zeros
         sim.reset(qpos=start.reshape(sim.worlds, -1))
+        sag = np.zeros((len(logs), self.copies, len(sim.home)))
+        sag[..., columns] = np.array([log.opening_sag() for log in logs])[:, None]
+        sim.drive.pipeline.opening_sag.assign(sag.reshape(sim.worlds, -1))
 
         clocks = [log.time / sim.timestep for log in logs]
         befores = [(clock + 1e-9).astype(int) for clock in clocks]

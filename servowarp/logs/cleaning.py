@@ -7,14 +7,12 @@ import numpy as np
 
 from servowarp.errors import ServowarpError
 from servowarp.logs import cells, conditions
-from servowarp.logs.log import BENCH_JOINT, Log
+from servowarp.logs.log import BENCH_JOINT, OPENING_JUMP, Log
 from servowarp.logs.motion import Motion, read_motion
 from servowarp.logs.names import REGISTERS, UNITS
 from servowarp.logs.options import LogOptions
 from servowarp.logs.runs import label_of
 from servowarp.logs.table import Table
-
-OPENING_JUMP = 0.1  # rad, which is more than a servo sags
 
 
 def clean(run: Table, name: str, options: LogOptions, usual_voltage: float | None, joints: Sequence[str] | None) -> Log:
@@ -81,7 +79,7 @@ def _as_bench(
 
 def _as_robot(log: Log, run: Table, options: LogOptions, remarks: list[str]) -> tuple[Log, float | None]:
     """The log with its gains, and the stated supply. A robot's log needs none, so a bad one is only a remark."""
-    if ((np.abs(log.target[:2] - log.position[0]) > OPENING_JUMP) & log.enabled[:2]).any():
+    if ((np.abs(log.target[:2] - log.position[0] - log.opening_sag()) > OPENING_JUMP) & log.enabled[:2]).any():
         remarks.append("a run opens with a jump of the target, which was kept")
     figures: dict[str, float | None] = {}
     for role in ("kp", "velocity_gain", "voltage", *REGISTERS):

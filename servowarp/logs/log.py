@@ -7,6 +7,9 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 GRAVITY = 9.80665  # m/s²
+OPENING_JUMP = 0.1  # rad, which is more than most servos sag
+_OPENING = 0.25  # s in which any servo has begun to answer a target
+_STILL = 0.02  # rad
 _RIPPLE = 0.1  # s over which a measured voltage is averaged
 BENCH_JOINT = "arm"
 NORMALISED = "-100..100"  # LeRobot's unit over a joint's calibrated range
@@ -103,6 +106,19 @@ class Log:
             return self.target[rows], self.enabled[rows]
         targets = [np.interp(steps * timestep, self.time, column) for column in self.target.T]
         return np.stack(targets, axis=1), self.enabled[rows]
+
+    def opening_sag(self) -> np.ndarray:
+        """rad by joint, from its first position to the target that it held before the log began.
+
+        A robot's joint that stays put under a steady first target has been sagging under it, and so has one that
+        starts near a moving target. Any other was holding its own position.
+        """
+        opening = self.time <= self.time[0] + _OPENING
+        gap = self.target[0] - self.position[0]
+        moved = np.nan_to_num(np.abs(self.position[opening] - self.position[0])).max(axis=0)
+        steady = np.ptp(self.target[opening], axis=0) <= _STILL
+        held = np.where(steady, moved <= np.minimum(np.abs(gap) / 2, _STILL), np.abs(gap) <= OPENING_JUMP)
+        return np.where(held & self.enabled[0] & (self.pendulum is None), gap, 0.0)
 
     def supplies(self, timestep: float) -> np.ndarray | None:
         """The measured voltage in each of those steps, over all joints. It is smoothed, since PWM makes it ripple."""

@@ -163,6 +163,7 @@ class BamActuator(Actuator):
             rows=self._rows,
             **self._own,
             viscous_field=self.table.fields.index("friction_viscous"),
+            opening_sag=wp.zeros_like(bus.position) if bus.opening_sag is None else bus.opening_sag,
             steps_begun=bus.random.counters.step,
             dt=host.model.opt.timestep,
             row_damping=damping,

@@ -52,6 +52,7 @@ class BamArrays(Struct):
     command: Reals
     position: Reals
     velocity: Reals
+    opening_sag: Reals
     voltage: Reals
     enabled: Flags
     # In, from the previous solve:
@@ -110,7 +111,8 @@ def step_kernel(real: Any, fields: tuple[str, ...]) -> wp.Kernel:
 
     @func
     def start_servo(on: BamArrays, world: int, joint: int, column: int) -> None:
-        write_state(on.state, world, joint, law.start(read_state(on.state, world, joint), on.position[world, column]))
+        held = on.position[world, column] + on.opening_sag[world, column]
+        write_state(on.state, world, joint, law.start(read_state(on.state, world, joint), held))
 
     @func
     def step_servo(on: BamArrays, world: int, joint: int, column: int, row: int) -> None:

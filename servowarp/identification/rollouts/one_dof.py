@@ -81,8 +81,10 @@ class OneDofRollout(Rollout):
         targets, enabled, voltages, samples = [], [], [], records(Sample, len(self.weights))
         for index, (log, joint) in enumerate(self.tracks()):
             position, own = logs[log].position[:, joint], samples[self.edges[index] : self.edges[index + 1]]
-            # A track's commands begin one step early, with its start position.
-            targets.append(np.append(position[0], commands[log][0][:, joint]).astype(np.float32))
+            # A track's commands begin one step early, with the target that it held before.
+            held = position[0] + logs[log].opening_sag()[joint]
+            tracks["start_position"][index] = position[0]
+            targets.append(np.append(held, commands[log][0][:, joint]).astype(np.float32))
             enabled.append(np.append(False, commands[log][1][:, joint]))
             logged = logs[log].supplies(timestep)
             voltages.append(np.full(len(targets[-1]), tracks["voltage"][index], dtype=np.float32))
@@ -92,7 +94,6 @@ class OneDofRollout(Rollout):
             own["position"] = position[known]
         samples["weight"] = self.weights
         self._samples, self._steps = samples, np.array([len(each) for each in targets])
-        tracks["start_position"] = [each[0] for each in targets]
         self._rows = int(max(tracks["joint"].max() + 1, scored.shape[1]))
         tracks["first_step"] = np.cumsum(self._steps) - self._steps + 1
         tracks["first_sample"], tracks["end_sample"] = self.edges[:-1], self.edges[1:]

@@ -61,7 +61,7 @@ class Command:
     step: int  # in the shared arrays
     enabled: bool
     joint: int
-    earliest: int  # the place before the track's first step, which holds its start position
+    earliest: int  # the place before the track's first step, with the target that it held until then
     gain: float
     voltage: float
     logged_voltage: float
@@ -172,7 +172,8 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
 
     @func
     def start_joint(on: OneDofArrays, track: int, lane: int, about: Track) -> None:
-        write_state(on.state, track, lane, law.start(read_state(on.state, track, lane), about.start_position))
+        held = on.targets[about.first_step - 1]
+        write_state(on.state, track, lane, law.start(read_state(on.state, track, lane), held))
         # The search needs a delay that varies smoothly; a finished fit has whole steps, as Sim does. A bench blends
         # two steps' targets. On a robot's coarser targets a rate limit undoes that, so its motion is read later.
         delay = on.parameters[about.joint, delay_field, lane] * (1.0 / on.dt)
@@ -181,7 +182,7 @@ def rollout_kernel(fields: tuple[str, ...], on_robot: bool) -> wp.Kernel:
         on.blend[track, lane] = wp.where(on_robot, 0.0, delay - float(lag))
         on.lateness[track, lane] = wp.where(on_robot, delay - float(lag), 0.0)
         on.next_target[track, lane] = about.first_step - wp.min(lag, 1)
-        on.older_target[track, lane] = about.start_position
+        on.older_target[track, lane] = held
         on.position[track, lane] = about.start_position
         on.velocity[track, lane] = about.start_velocity
         on.play[track, lane] = 0.0

@@ -289,3 +289,27 @@ def test_a_pd_that_starts_far_too_stiff_is_named():
     logs = record(DRIVE.replace(kp=4.0), 4)
     result = run(logs, actuator=sw.PD(kp=200, kv=10), fix={"mass_scale": 1.0})
     assert any("far too stiff" in each for each in sag_warnings(result))
+
+
+def test_logs_that_begin_after_the_arm_has_sagged_give_the_true_delay(tmp_path):
+    """They come from MuJoCo's own delayed position actuator, after a second in which it settles."""
+    servo = '<position joint="arm" kp="8" kv="0.2" delay="0.03" nsample="8"/>'
+    robot = pendulum(tmp_path, joint='armature="0.004" damping="0.05"', actuator=servo)
+    model, time, logs = mujoco.MjModel.from_xml_path(robot), np.arange(100) * 0.02, []
+    for rate in (1.0, 1.5, 2.0, 2.5):
+        data, targets, positions = mujoco.MjData(model), 1.4 + 0.05 * np.sin(2 * np.pi * rate * time), []
+        data.qpos[:] = data.ctrl[:] = targets[0]
+        mujoco.mj_step(model, data, 600)
+        for target in targets:
+            positions.append(data.qpos.copy())
+            data.ctrl[:] = target
+            mujoco.mj_step(model, data, 4)
+        like = record(DRIVE, 1)[0]
+        series = {"position": np.array(positions), "target": targets[:, None], "enabled": np.ones((100, 1), bool)}
+        logs.append(replace(like, name=f"{rate} Hz", episode=len(logs), joints=("arm",), time=time, **series))
+    assert logs[0].opening_sag() == pytest.approx(0.49 * 9.81 * 0.1 * np.sin(logs[0].position[0]) / 8)
+    for log, played in zip(logs, simulate(sw.SimConfig(robot=robot), logs, Obstacles()), strict=True):
+        np.testing.assert_allclose(played, log.position, atol=1e-6)
+    result = run(logs, robot=robot, actuator="pd")
+    assert result.results["robot"]["joints"]["arm"]["parameters"]["command_delay"] == pytest.approx(0.03)
+    assert result.results["history"][0]["fast_mae_rad"] < 1e-4
