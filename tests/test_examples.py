@@ -11,6 +11,7 @@ import pytest
 
 from servowarp import probes
 from servowarp.actuators import registry
+from servowarp.training import TrainConfig
 from tests.probes.test_replay import record
 from tests.robots import make
 
@@ -47,6 +48,12 @@ def plugin(plugin_folder, monkeypatch):
 
 def test_no_example_is_left_out():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {*OUTPUT, "mjlab_task"}
+
+
+def test_the_upright_walk_adds_two_costs_to_its_preset():
+    laptop, upright = (TrainConfig.load(source) for source in ("laptop", EXAMPLES / "upright.toml"))
+    assert upright.env.rewards.crouch < 0 and upright.env.rewards.flight
+    assert upright.changed({"env": {"rewards": {"flight": 0.0, "crouch": 0.0}}}) == laptop
 
 
 @pytest.mark.parametrize("name", OUTPUT)

@@ -32,13 +32,23 @@ def test_an_overflow_is_reported_under_its_own_cause():
     assert metrics["overflowed"] == 2 - metrics["worlds"] > 0 and metrics["diverged"] == 0
 
 
-@pytest.mark.parametrize(("name", "preset"), [("bam", "laptop"), ("pd", "laptop_stiff")])
-def test_a_bundled_policy_came_from_its_preset(name, preset):
+@pytest.mark.parametrize(
+    ("name", "preset", "task", "changes"),
+    [
+        ("bam", "laptop", "velocity", {"seed": 2}),
+        ("matched_pd", "laptop", "velocity", {"seed": 2, "actuator": "matched_pd"}),
+        ("pd", "laptop_stiff", "velocity", {}),
+        ("sit_stand", "laptop", "sit_stand", {}),
+        ("ground_pick", "laptop", "ground_pick", {}),
+    ],
+)
+def test_a_bundled_policy_came_from_the_command_in_the_manual(name, preset, task, changes):
     configs = {
-        source: TrainConfig.load(source).resolved() for source in (preset, DATA / "policies" / name / "config.json")
+        "manual": TrainConfig.load(preset, task).changed({"env": changes}),
+        "bundled": TrainConfig.load(DATA / "policies" / name / "config.json"),
     }
-    dumps = {str(source): [config.model_dump(mode="json")] for source, config in configs.items()}
-    assert set(differences(dumps)) <= {"env.engine", "env.threads", "env.seed"}
+    dumps = {source: [config.resolved().model_dump(mode="json")] for source, config in configs.items()}
+    assert set(differences(dumps)) <= {"env.engine", "env.threads"}
 
 
 def test_a_users_policy_gets_a_row_of_the_matrix_and_the_sweep(servowarp, tmp_path):
