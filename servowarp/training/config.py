@@ -86,7 +86,8 @@ class TrainConfig(Settings):
             stated = table["env"].get("task") if isinstance(table.get("env"), Mapping) else None
             if task and stated not in (None, task):
                 raise ServowarpError(f"it is for the task {stated!r}, not {task!r}")
-            config = cls(**merged(_preset(preset, task or str(stated or DEFAULT_TASK)), table))
+            task = task or str(stated or DEFAULT_TASK)
+            config = cls(**merged(_preset(preset, task), _for_task(table, task)))
             return config.replace(env=config.env.anchored(path.parent))
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
@@ -109,11 +110,19 @@ def presets() -> Sequence[str]:
 
 
 def _preset(name: str, task: str) -> dict[str, Any]:
-    """What it has for all tasks, with its table `tasks.TASK` on top."""
     task_config(task)
-    table = read_table(PRESETS / f"{name}.toml")
-    table = merged(table, table.get("tasks", {}).get(task, {}))
-    return merged({key: value for key, value in table.items() if key != "tasks"}, {"env": {"task": task}})
+    return _for_task(read_table(PRESETS / f"{name}.toml"), task)
+
+
+def _for_task(table: Mapping[str, Any], task: str) -> dict[str, Any]:
+    """What the table has for all tasks, with its `tasks.TASK` on top."""
+    shared = dict(table)
+    by_task = shared.pop("tasks", {})
+    if not isinstance(by_task, Mapping) or not all(isinstance(own, Mapping) for own in by_task.values()):
+        raise ServowarpError(f"`tasks` holds a table for each task, such as [tasks.{task}]")
+    for name in by_task:
+        task_config(name)
+    return merged({"env": {"task": task}}, merged(shared, by_task.get(task, {})))
 
 
 def recorded_config(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -53,3 +53,21 @@ def test_a_task_of_another_package_trains_and_is_scored(tmp_path, monkeypatch):
     registry._TASKS.registered.clear()
     with pytest.raises(sw.ServowarpError, match="unknown task 'crouch'"):
         evaluate(tmp_path)
+
+
+def test_a_users_file_may_hold_keys_for_one_task_alone(tmp_path):
+    path = tmp_path / "train.toml"
+    path.write_text('preset = "laptop"\niterations = 7\n[tasks.sit_stand]\niterations = 9\nppo.epochs = 2')
+    walk, sit = (TrainConfig.load(path, task) for task in ("velocity", "sit_stand"))
+    assert walk == TrainConfig.load("laptop").changed({"iterations": 7})
+    assert sit == TrainConfig.load("laptop", "sit_stand").changed({"iterations": 9, "ppo": {"epochs": 2}})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("[tasks.sitstand]\niterations = 9", "sit_stand"), ('tasks = ["velocity"]', "a table for each task")],
+)
+def test_keys_for_no_known_task_are_refused(tmp_path, text, cause):
+    (tmp_path / "train.toml").write_text(text)
+    with pytest.raises(sw.ServowarpError, match=cause):
+        TrainConfig.load(tmp_path / "train.toml")
