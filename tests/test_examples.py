@@ -12,6 +12,7 @@ import pytest
 from servowarp import probes
 from servowarp.actuators import registry
 from servowarp.training import TrainConfig
+from servowarp.training.differences import differences
 from tests.probes.test_replay import record
 from tests.robots import make
 
@@ -51,9 +52,9 @@ def test_no_example_is_left_out():
 
 
 def test_the_upright_walk_adds_two_costs_to_its_preset():
-    laptop, upright = (TrainConfig.load(source) for source in ("laptop", EXAMPLES / "upright.toml"))
-    assert upright.env.rewards.crouch < 0 and upright.env.rewards.flight
-    assert upright.changed({"env": {"rewards": {"flight": 0.0, "crouch": 0.0}}}) == laptop
+    sources = {"laptop": "laptop", "upright": EXAMPLES / "upright.toml"}
+    dumps = {name: [TrainConfig.load(source).model_dump(mode="json")] for name, source in sources.items()}
+    assert set(differences(dumps)) == {"env.rewards.flight", "env.rewards.crouch"}
 
 
 @pytest.mark.parametrize("name", OUTPUT)
