@@ -1,13 +1,16 @@
 # Every target sets up what it needs, in virtual environments named .venv*.
 BIN := .venv/bin
 
-.PHONY: probe test lint scalar stacks bench gpu-check reference golden
+.PHONY: probe test whole-fits lint scalar stacks bench gpu-check reference golden
 
 probe: .venv/.base
 	$(BIN)/servowarp probe $(ARGS)
 
 test: .venv/.full
-	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+	$(BIN)/pytest -n auto --dist loadfile -m 'not whole_fit' $(ARGS)
+
+whole-fits: .venv/.full
+	$(BIN)/pytest -m whole_fit
 
 lint: .venv/.full
 	$(BIN)/ruff check .

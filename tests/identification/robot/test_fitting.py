@@ -247,6 +247,7 @@ def test_mistakes_are_explained(alike_logs, settings, message):
         run(alike_logs, **settings)
 
 
+@pytest.mark.whole_fit
 def test_the_real_so101(real_data):
     where = {"logs": real_data / "lerobot/so101_pick_place", "robot": real_data / "so101/scene.xml"}
     split = {"holdout": "episode=30:49", "joints": "shoulder.*|elbow.*|wrist.*"}
@@ -264,6 +265,7 @@ def test_the_12_v_servo_as_lerobot_sets_it_beats_the_delayed_target_with_no_fit(
     assert found["mae_rad"] < found["baselines"]["delayed_target"]["mae_rad"]
 
 
+@pytest.mark.whole_fit
 def test_the_real_biped_is_below_its_authors_figures(real_data):
     folder = real_data / "lerobot/biped"
     result = fit_robot(RobotFitConfig(logs=folder / "logs", robot=folder / "robot.xml", actuator="pd", ensemble=0))
