@@ -111,17 +111,24 @@ class Player:
             sim.set_parameters(joints=servos, firmware_kp=usual[:, np.isfinite(usual[0])])
         return Played([positions[index] for index in range(len(self.logs))], diverged, overflowed)
 
+    def _sag(self, logged: np.ndarray, positions: np.ndarray) -> None:
+        """Open with the targets that were held before the logs, clipped like any other."""
+        drive = self.sim.drive
+        lowest, highest = np.transpose([drive.plan.joints[column].target_range for column in self.columns])
+        sag = np.zeros((*positions.shape[:2], len(drive.plan.joints)))
+        sag[..., self.columns] = np.where(logged == 0, 0, np.clip(positions + logged, lowest, highest) - positions)
+        drive.pipeline.opening_sag.assign(sag.reshape(self.sim.worlds, -1))
+
     def _play_together(
         self, logs: Sequence[Log], zeros: np.ndarray, read: Reader, progress: Progress
     ) -> list[np.ndarray]:
         sim, columns = self.sim, self.columns
         shape = len(logs), self.copies, -1
         start = np.tile(sim.start.qpos, (len(logs), self.copies, 1))
-        start[..., sim.drive.addresses["qpos"][columns]] = np.array([log.position[:1] for log in logs]) - zeros
+        addresses = sim.drive.addresses["qpos"][columns]
+        start[..., addresses] = np.array([log.position[:1] for log in logs]) - zeros
         sim.reset(qpos=start.reshape(sim.worlds, -1))
-        sag = np.zeros((len(logs), self.copies, len(sim.home)))
-        sag[..., columns] = np.array([log.opening_sag() for log in logs])[:, None]
-        sim.drive.pipeline.opening_sag.assign(sag.reshape(sim.worlds, -1))
+        self._sag(np.array([log.opening_sag() for log in logs])[:, None], start[..., addresses])
 
         clocks = [log.time / sim.timestep for log in logs]
         befores = [(clock + 1e-9).astype(int) for clock in clocks]

@@ -315,3 +315,13 @@ def test_logs_that_begin_after_the_arm_has_sagged_give_the_true_delay(tmp_path):
     result = run(logs, robot=robot, actuator="pd")
     assert result.results["robot"]["joints"]["arm"]["parameters"]["command_delay"] == pytest.approx(0.03)
     assert result.results["history"][0]["fast_mae_rad"] < 1e-4
+
+
+def test_a_target_that_was_held_beyond_the_control_range_is_clipped_too(tmp_path):
+    servo = '<position joint="arm" kp="8" kv="0.2" delay="0.03" nsample="8" ctrlrange="-1 1"/>'
+    robot = pendulum(tmp_path, gravity=0, joint='armature="0.004"', actuator=servo)
+    at_the_end = np.ones((50, 1))
+    series = {"position": at_the_end, "target": 1.5 * at_the_end, "enabled": at_the_end > 0}
+    log = replace(record(DRIVE, 1)[0], joints=("arm",), time=np.arange(50) * 0.02, **series)
+    (played,) = simulate(sw.SimConfig(robot=robot), [log], Obstacles(limits=True))
+    np.testing.assert_allclose(played, 1, atol=1e-6)
