@@ -78,11 +78,12 @@ class OneDofRollout(Rollout):
         self._batches: dict[bool, _Batch] = {}  # the last one that kept residuals, and the last that did not
 
         commands = [log.commands(timestep) for log in logs]
+        sags = [log.opening_sag() for log in logs]
         targets, enabled, voltages, samples = [], [], [], records(Sample, len(self.weights))
         for index, (log, joint) in enumerate(self.tracks()):
             position, own = logs[log].position[:, joint], samples[self.edges[index] : self.edges[index + 1]]
             # A track's commands begin one step early, with the target that it held before.
-            held = position[0] + logs[log].opening_sag()[joint]
+            held = position[0] + sags[log][joint]
             tracks["start_position"][index] = position[0]
             targets.append(np.append(held, commands[log][0][:, joint]).astype(np.float32))
             enabled.append(np.append(False, commands[log][1][:, joint]))

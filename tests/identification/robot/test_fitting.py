@@ -16,6 +16,7 @@ from servowarp.identification.robot.fitting import fit_episodes
 from servowarp.identification.robot.native import native_mjcf
 from servowarp.identification.robot.scoring import simulate
 from servowarp.identification.robot.synthetic import TICK, synthesize_robot
+from servowarp.logs import Log
 from servowarp.sim.scene import Scene
 from tests.robots import chain, pendulum, write
 
@@ -306,9 +307,8 @@ def test_logs_that_begin_after_the_arm_has_sagged_give_the_true_delay(tmp_path):
             positions.append(data.qpos.copy())
             data.ctrl[:] = target
             mujoco.mj_step(model, data, 4)
-        like = record(DRIVE, 1)[0]
         series = {"position": np.array(positions), "target": targets[:, None], "enabled": np.ones((100, 1), bool)}
-        logs.append(replace(like, name=f"{rate} Hz", episode=len(logs), joints=("arm",), time=time, **series))
+        logs.append(Log(name=f"{rate} Hz", episode=len(logs), joints=("arm",), time=time, **series))
     assert logs[0].opening_sag() == pytest.approx(0.49 * 9.81 * 0.1 * np.sin(logs[0].position[0]) / 8)
     for log, played in zip(logs, simulate(sw.SimConfig(robot=robot), logs, Obstacles()), strict=True):
         np.testing.assert_allclose(played, log.position, atol=1e-6)
@@ -322,6 +322,6 @@ def test_a_target_that_was_held_beyond_the_control_range_is_clipped_too(tmp_path
     robot = pendulum(tmp_path, gravity=0, joint='armature="0.004"', actuator=servo)
     at_the_end = np.ones((50, 1))
     series = {"position": at_the_end, "target": 1.5 * at_the_end, "enabled": at_the_end > 0}
-    log = replace(record(DRIVE, 1)[0], joints=("arm",), time=np.arange(50) * 0.02, **series)
+    log = Log(name="at the end", joints=("arm",), time=np.arange(50) * 0.02, **series)
     (played,) = simulate(sw.SimConfig(robot=robot), [log], Obstacles(limits=True))
     np.testing.assert_allclose(played, 1, atol=1e-6)
